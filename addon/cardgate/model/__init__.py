@@ -1,0 +1,1 @@
+"""The shared words. Import each from its own module."""

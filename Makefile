@@ -12,12 +12,12 @@ $(UV):
 
 .venv/.installed: requirements.txt pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing .venv
-	$(UV) pip install --quiet --python .venv --compile-bytecode --require-hashes -r requirements.txt
+	$(UV) pip install --quiet --python .venv --compile-bytecode --no-deps --require-hashes -r requirements.txt
 	$(UV) pip install --quiet --python .venv --no-deps --editable .
 	touch $@
 
 .venv/.dev: requirements-dev.txt .venv/.installed
-	$(UV) pip install --quiet --python .venv --compile-bytecode --require-hashes -r requirements-dev.txt
+	$(UV) pip install --quiet --python .venv --compile-bytecode --no-deps --require-hashes -r requirements-dev.txt
 	touch $@
 
 demo: install

@@ -1,0 +1,19 @@
+"""Loading a policy; then, with no I/O, matching a rule and turning findings into a verdict."""
+
+from cardgate.policy.clients import Client
+from cardgate.policy.loading import PRESETS, load_policy
+from cardgate.policy.mistakes import PolicyError
+from cardgate.policy.policy import Limits, Policy
+from cardgate.policy.rule import Rule
+from cardgate.policy.traffic import OtherTraffic
+
+__all__ = [
+    "PRESETS",
+    "Client",
+    "Limits",
+    "OtherTraffic",
+    "Policy",
+    "PolicyError",
+    "Rule",
+    "load_policy",
+]

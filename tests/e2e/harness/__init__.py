@@ -5,6 +5,10 @@
         gate.refuses(gate.call(agent.rpc), agent, "card.invalid")
 
 The fixtures are in ../conftest.py.
+
+When no card at its own port declares a gRPC call, discovery goes on to the host's default port,
+which no test owns. So publish a card that declares gRPC (it may fail in another way), or give the
+rule a `card_url`.
 """
 
 from tests.e2e.harness.agent import CARD_PATH, KEYS_PATH, Agent

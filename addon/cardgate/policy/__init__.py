@@ -3,11 +3,12 @@
 from cardgate.policy.clients import Client
 from cardgate.policy.loading import PRESETS, load_policy
 from cardgate.policy.mistakes import PolicyError
-from cardgate.policy.policy import Limits, Policy
+from cardgate.policy.policy import ALWAYS_BLOCKED, Limits, Policy
 from cardgate.policy.rule import Rule
 from cardgate.policy.traffic import OtherTraffic
 
 __all__ = [
+    "ALWAYS_BLOCKED",
     "PRESETS",
     "Client",
     "Limits",

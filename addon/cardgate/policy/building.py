@@ -1,12 +1,13 @@
 """Turns settings of the right shape into a policy, reporting what the schema cannot see."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from cardgate.model.catalogue import Action, Code
 from cardgate.model.endpoint import is_loopback
+from cardgate.model.keys import Key
 from cardgate.model.operation import Operation
 from cardgate.policy import words
 from cardgate.policy.card_urls import CardUrls
@@ -16,7 +17,8 @@ from cardgate.policy.hosts import Destinations, Network, Networks
 from cardgate.policy.matching import Match, RuleIndex
 from cardgate.policy.mistakes import Place, Remarks, advice, quoted
 from cardgate.policy.policy import Limits, Policy
-from cardgate.policy.rule import Rule
+from cardgate.policy.rule import Rule, fill_in
+from cardgate.policy.section import Section
 from cardgate.policy.sources import Sources
 from cardgate.policy.traffic import OtherTraffic
 
@@ -30,56 +32,9 @@ _LIMITS = {
 }
 
 
-def named_path(value: Value) -> Path:
-    """A path in a policy is relative to the file that holds it."""
-    try:
-        return value.place.file.parent / Path(value.content).expanduser()
-    except RuntimeError:
-        raise ValueError(f"{quoted(value.content)} names an unknown home folder") from None
-
-
-class _Section:
-    """Reads the values of one mapping. A mistake is reported and its value left out."""
-
-    def __init__(self, mapping: Value, remarks: Remarks) -> None:
-        self.place, self.values, self._remarks = mapping.place, mapping.fields(), remarks
-        self.written: Mapping[str, Value] = mapping.content
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return self.values[key].content if key in self.values else default
-
-    def one[T](self, key: str, read: Callable[[Any], T]) -> T | None:
-        found = self._read(key, [self.values[key]] if key in self.values else [], read)
-        return found[0][0] if found else None
-
-    def file[T](self, key: str, read: Callable[[Path], T]) -> T | None:
-        return self.one(key, lambda _: read(named_path(self.values[key])))
-
-    def placed[T](self, key: str, read: Callable[[Any], T]) -> list[tuple[T, Place]]:
-        return self._read(key, list(self.values.get(key, ())), read)
-
-    def each[T](self, key: str, read: Callable[[Any], T]) -> list[T]:
-        return [item for item, _ in self.placed(key, read)]
-
-    def sections(self, key: str) -> list["_Section"]:
-        return [_Section(item, self._remarks) for item in self.values.get(key, ())]
-
-    def _read[T](
-        self, key: str, values: list[Value], read: Callable[[Any], T]
-    ) -> list[tuple[T, Place]]:
-        found = []
-        for value in values:
-            try:
-                found.append((read(value.content), value.place))
-            except ValueError as error:
-                cause = str(error) if str(error).endswith((".", "?")) else f"{error}."
-                self._remarks.mistake(value.place, f"{key}: {cause}")
-        return found
-
-
 def build_policy(source: str, settings: Value, sources: Sources, remarks: Remarks) -> Policy:
     """`settings` already holds the default preset's values. Raises PolicyError."""
-    top = _Section(settings, remarks)
+    top = Section(settings, remarks)
     unlisted = Rule(
         monitor=top.get("mode") == "monitor",
         actions=_actions(top, _DEFAULT_ACTIONS),
@@ -88,8 +43,8 @@ def build_policy(source: str, settings: Value, sources: Sources, remarks: Remark
     clients = _clients(top.sections("clients"), remarks)
     names = [client.name for client in clients] or [LOCAL]
     revoked = frozenset(top.each("revoked_keys", str.strip))
-    traffic = _other_traffic(_Section(top.values["other_traffic"], remarks), remarks)
-    limits = _Section(top.values["limits"], remarks)
+    traffic = _other_traffic(Section(top.values["other_traffic"], remarks), remarks)
+    limits = Section(top.values["limits"], remarks)
     amounts: dict[str, Any] = {key: limits.one(key, read) for key, read in _LIMITS.items()}
 
     entries: list[tuple[Match, Rule]] = []
@@ -130,7 +85,7 @@ def build_policy(source: str, settings: Value, sources: Sources, remarks: Remark
     )
 
 
-def _actions(section: _Section, base: Mapping[Code, Action]) -> Mapping[Code, Action]:
+def _actions(section: Section, base: Mapping[Code, Action]) -> Mapping[Code, Action]:
     if "findings" not in section.values:
         return base
     overrides = section.values["findings"].fields()
@@ -138,7 +93,7 @@ def _actions(section: _Section, base: Mapping[Code, Action]) -> Mapping[Code, Ac
 
 
 def _rule(
-    section: _Section,
+    section: Section,
     match: Match | None,
     unlisted: Rule,
     client_names: list[str],
@@ -153,13 +108,16 @@ def _rule(
     def card_url(text: str) -> str:
         text = text.strip()
         host = (match if isinstance(match, str) else match.host) if match else "localhost"
-        sample = Rule(False, {}, card_url=text).card_url_for(host.replace("*", "any")) or ""
+        sample = fill_in(text, host.replace("*", "any"))
         if "{" in sample or "}" in sample:
             raise ValueError("the only placeholder is {host}")
         url = words.url(sample)
         if url.scheme == "http" and not is_loopback(url.host) and not section.get("allow_http"):
             raise ValueError("the URL is plain HTTP. Use https://, or add allow_http: true")
         return text
+
+    def keys(path: Path) -> tuple[Key, ...]:
+        return sources.keys(path, lambda cause: remarks.warn(given["keys"].place, f"keys: {cause}"))
 
     given = section.values
     if "card_url" in given and "card_file" in given:
@@ -173,7 +131,7 @@ def _rule(
         listed=True,
         match=(match if isinstance(match, str) else match.url) if match else "",
         deny=section.get("deny", False),
-        keys=section.file("keys", sources.keys) or (),
+        keys=section.file("keys", keys) or (),
         card_url=section.one("card_url", card_url),
         card_file=section.file("card_file", sources.content),
         card_credentials=tuple(dict.fromkeys(section.each("card_credentials", words.header_name))),
@@ -190,7 +148,7 @@ def _rule(
 
 
 def _warn_of_idle_settings(
-    section: _Section,
+    section: Section,
     match: Match,
     rule: Rule,
     revoked: frozenset[str],
@@ -213,7 +171,7 @@ def _warn_of_idle_settings(
         remarks.warn(section.values["keys"].place, "every key in this file is revoked.")
 
 
-def _clients(sections: list[_Section], remarks: Remarks) -> tuple[Client, ...]:
+def _clients(sections: list[Section], remarks: Remarks) -> tuple[Client, ...]:
     clients: dict[str, Client] = {}
     places: dict[str, Place] = {}
     for section in sections:
@@ -236,7 +194,7 @@ def _password(variable: str) -> bytes:
     raise ValueError(f"the environment variable {variable} is unset or empty")
 
 
-def _other_traffic(section: _Section, remarks: Remarks) -> OtherTraffic:
+def _other_traffic(section: Section, remarks: Remarks) -> OtherTraffic:
     block = Destinations(section.each("block", words.destination))
 
     def unless_blocked(key: str) -> Destinations:

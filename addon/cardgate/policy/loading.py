@@ -4,11 +4,12 @@ import os
 from pathlib import Path
 
 from cardgate.model.state import RULES
-from cardgate.policy.building import build_policy, named_path
+from cardgate.policy.building import build_policy
 from cardgate.policy.document import Value, read_document
 from cardgate.policy.mistakes import Place, PolicyError, Remarks, nearest
 from cardgate.policy.policy import Policy
 from cardgate.policy.schema import check_shape
+from cardgate.policy.section import named_path
 from cardgate.policy.sources import Sources
 
 PRESETS = {name: RULES / f"{name}.yaml" for name in ("default", "strict", "monitor")}

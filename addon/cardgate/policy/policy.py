@@ -20,6 +20,8 @@ ALWAYS_BLOCKED = frozenset(
 )
 """Neither an override nor monitor mode relaxes these."""
 
+UNLISTED = "No rule matches this agent, and unlisted_agents is block. Add it to agents."
+
 _ALLOWED = Verdict(Outcome.ALLOW)
 
 
@@ -102,7 +104,7 @@ def _denial(rule: Rule, client: str, operation: Operation | None) -> str | None:
             )
         if rule.listed:
             return f"The rule {rule.match} denies this agent."
-        return "No rule matches this agent, and unlisted_agents is block. Add it to agents."
+        return UNLISTED
     if rule.clients is not None and client not in rule.clients:
         return f"The client {client} is not among the clients of the rule {rule.match}."
     if operation and rule.operations is not None and operation not in rule.operations:

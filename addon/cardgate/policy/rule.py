@@ -10,7 +10,9 @@ from cardgate.model.keys import Key
 from cardgate.model.operation import Operation
 from cardgate.policy.hosts import Destinations
 
-HOST_FIELD = "{host}"
+
+def fill_in(card_url: str, host: str) -> str:
+    return card_url.replace("{host}", join_authority(host))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -42,7 +44,7 @@ class Rule:
     audit_content: bool = False
 
     def card_url_for(self, host: str) -> str | None:
-        return self.card_url and self.card_url.replace(HOST_FIELD, join_authority(host))
+        return self.card_url and fill_in(self.card_url, host)
 
     def restricts(self, other: "Rule") -> bool:
         """Whether this rule may refuse something that `other` would let through."""

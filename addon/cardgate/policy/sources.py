@@ -3,6 +3,7 @@
 import hashlib
 import json
 import ssl
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
@@ -10,6 +11,8 @@ from cardgate.model.keys import Key, read_key_set
 
 MAX_POLICY_BYTES = 4 << 20
 MAX_FILE_BYTES = 1 << 20
+
+_UNFIT = "its size, alg, use or key_ops rules out verifying a signature"
 
 
 class Sources:
@@ -42,15 +45,13 @@ class Sources:
             raise ValueError(f"{path} is empty")
         return self._content[path]
 
-    def keys(self, path: Path) -> tuple[Key, ...]:
+    def keys(self, path: Path, warn: Callable[[str], None]) -> tuple[Key, ...]:
         if path not in self._keys:
             raw = self.content(path)
             try:
-                self._keys[path] = read_key_set(raw)
+                self._keys[path] = _listed_keys(raw, lambda cause: warn(f"{path}: {cause}"))
             except ValueError as error:
-                raise ValueError(f"{path} is not a usable key set: {error}") from None
-        if not self._keys[path]:
-            raise ValueError(f"{path} holds no key that can verify a signature")
+                raise ValueError(f"{path}: {error}") from None
         return self._keys[path]
 
     def certificate(self, path: Path) -> Path:
@@ -82,3 +83,20 @@ class Sources:
             raise ValueError(f"{path} is over {limit >> 20} MiB")
         self._content[path] = raw
         return raw
+
+
+def _listed_keys(raw: bytes, warn: Callable[[str], None]) -> tuple[Key, ...]:
+    """A remote key set may hold anything. In the operator's own, nothing is passed over unsaid."""
+    keys = read_key_set(raw)
+    document = json.loads(raw)
+    for number, entry in enumerate(document.get("keys", [document]), 1):
+        if isinstance(entry, dict) and entry.keys() & {"d", "p", "k"}:
+            raise ValueError(f"key {number} is a private key. List only public keys")
+        try:
+            if not read_key_set(json.dumps({"keys": [entry]}).encode())[0].algorithms:
+                warn(f"key {number} is not used: {_UNFIT}.")
+        except ValueError as error:
+            warn(f"key {number} is not used: {str(error).rpartition('key 1: ')[2]}.")
+    if not any(key.algorithms for key in keys):
+        raise ValueError(f"it has no key that is fit for use: {_UNFIT}")
+    return keys

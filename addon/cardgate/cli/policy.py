@@ -1,0 +1,72 @@
+"""`cardgate policy`: checking a policy, and drafting one."""
+
+from pathlib import Path
+
+import click
+
+from cardgate.cli import options
+from cardgate.cli.options import InputError
+
+
+@click.group("policy")
+def command() -> None:
+    """Check a policy, or draft one from a monitor-mode log."""
+
+
+@command.command()
+@click.argument("source", metavar="[FILE|NAME]", required=False)
+@options.policy
+def check(source: str | None, policy: str) -> None:
+    """Report each mistake in a policy, with its line.
+
+    Loads it as the proxy would, with the files and environment variables that it names, and warns
+    of rules that can never match. Exits 0 if the policy can be used, and 2 if not.
+    """
+    from cardgate.policy import PolicyError, load_policy
+
+    try:
+        loaded = load_policy(policy if source is None else source)
+    except PolicyError as error:
+        raise InputError(f"the policy cannot be used.\n{error}") from None
+    for warning in loaded.warnings:
+        click.echo(f"Warning: {warning}", err=True)
+    click.echo(f"{click.format_filename(loaded.source)} is valid.")
+    for label, value in (
+        ("mode", "monitor" if loaded.monitor else "enforce"),
+        ("versions", ", ".join(sorted(loaded.versions, reverse=True))),
+        ("agent rules", len(loaded.rules)),
+        ("listed keys", len({key.thumbprint for rule in loaded.rules for key in rule.keys})),
+        ("unlisted agents", "block" if loaded.unlisted.deny else "verify"),
+        ("other traffic", "block" if loaded.other_traffic.block_by_default else "allow"),
+        ("clients", ", ".join(client.name for client in loaded.clients) or "loopback only"),
+        ("digest", loaded.digest),
+    ):
+        click.echo(f"  {label:16} {value}")
+
+
+@command.command()
+@click.argument("logs", metavar="[LOG]...", nargs=-1, type=options.FILE)
+@options.state_dir
+def suggest(logs: tuple[Path, ...], state_dir: Path) -> None:
+    """Print a policy that enforces what a monitor-mode log shows.
+
+    It lists the agents and other hosts seen, and blocks the rest. What would have been blocked
+    stays blocked, with the waiver offered as a comment. LOG defaults to the state folder's.
+    """
+    from cardgate.audit import AuditError, read_records
+    from cardgate.discovery.candidates import candidates
+    from cardgate.model.state import AUDIT_LOG
+    from cardgate.policy.draft import draft_policy
+    from cardgate.policy.sightings import gather
+
+    way_out = "Send traffic through `cardgate run --policy monitor` first."
+    if not logs and not (state_dir / AUDIT_LOG).exists():
+        raise InputError(f"there is no log at {state_dir / AUDIT_LOG}. {way_out}")
+    try:
+        seen = gather(read_records(logs or [state_dir / AUDIT_LOG]))
+    except (AuditError, OSError) as error:
+        raise InputError(str(error)) from None
+    if not seen:
+        raise InputError(f"the log shows no calls and no other traffic. {way_out}")
+    # A policy is UTF-8, whatever the terminal's encoding.
+    click.echo(draft_policy(seen, candidates).encode(), nl=False)

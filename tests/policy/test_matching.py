@@ -100,6 +100,12 @@ def test_no_spelling_gains_a_permissive_rule(tmp_path, url):
     assert policy.rule_for(Endpoint.parse(url)) is policy.unlisted
 
 
+def test_a_host_is_named_by_a_prefix_that_admits_an_agent(tmp_path):
+    text = "agents: [{match: 'https://a.test/x'}, {match: 'https://b.test/x', deny: true}]"
+    policy = load(tmp_path, text)
+    assert [policy.names_host(h) for h in ("a.test", "b.test", "c.test")] == [True, False, False]
+
+
 def test_a_spelling_with_a_rule_of_its_own_is_another_agent(tmp_path):
     text = "agents: [{match: 'https://h.test/a', clients: []}, {match: 'https://h.test/A'}]"
     policy = load(tmp_path, text)

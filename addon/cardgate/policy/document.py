@@ -68,12 +68,14 @@ def read_document(raw: bytes, file: Path, remarks: Remarks) -> Value | None:
         line, problem = error.problem_mark.line, f"nested over {MAX_DEPTH} deep."
     except MarkedYAMLError as error:
         line, problem = error.problem_mark.line, _syntax_problem(error)
+        if "\N{NO-BREAK SPACE}".encode() in raw:
+            problem += " The file holds a no-break space, which YAML does not count as a space."
     except ReaderError as error:
         line = raw.count(b"\n", 0, error.position)
         problem = f"not UTF-8 text ({error.reason}). Save the file as UTF-8."
-    except (AssertionError, ValueError, OverflowError) as error:
+    except (AssertionError, KeyError, ValueError, OverflowError) as error:
         # ruamel.yaml's answers to an unknown %YAML version and to an escape beyond Unicode.
-        line, problem = 0, f"not valid YAML: {error}."
+        line, problem = 0, f"not valid YAML: bad %YAML directive or escape ({error})."
     else:
         if len(roots) < 2:
             return _Expansion(file, remarks).value(roots[0], roots[0], 0) if roots else None

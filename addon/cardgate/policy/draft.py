@@ -17,7 +17,6 @@ from cardgate.policy.sightings import Sighting, Sightings
 type Candidates = Callable[[Target], Iterable[Endpoint]]
 """The URLs at which discovery looks for a target's card by itself."""
 
-_WELL_KNOWN = "/.well-known"
 # These arise only from a rule, so a draft without that rule would waive them.
 _FROM_A_RULE = frozenset(
     {Code.CALL_DENIED, Code.CALL_WEBHOOK, Code.CARD_PIN_MISMATCH, Code.SIGNATURE_UNTRUSTED}
@@ -73,19 +72,12 @@ def _entries(seen: Sightings, candidates: Candidates) -> dict[Match, _Entry]:
     for entry in entries.values():
         _locate_card(entry, candidates)
 
-    # Clients fetch a card before they call, and that fetch needs a rule too.
-    named = {entry.card_url: entry for entry in entries.values() if entry.card_url}
-    used = {card for entry in entries.values() for card in entry.cards}
-    for card in sorted((used | seen.fetched.keys()) - seen.interfaces.keys()):
+    # The gate lets a client fetch the card of a listed agent. Any other card needs a rule.
+    owners = {card: entry for entry in entries.values() for card in entry.cards}
+    for card, sighting in sorted(seen.fetched.items()):
         covering = (entries[match] for match in (*_prefixes(card), card.host) if match in entries)
-        folder = _folder(card)
-        entry = (
-            named.get(card)
-            or next(covering, None)
-            or entries[card.at(folder.path + _WELL_KNOWN) if folder else card]
-        )
-        if card in seen.fetched:
-            entry.fetched[card] = seen.fetched[card]
+        entry = next(covering, None) or owners.get(card) or entries[card]
+        entry.fetched[card] = sighting
         if not entry.interfaces:
             entry.cards.add(card)
     return dict(entries)
@@ -138,7 +130,7 @@ def _prefixes(url: Endpoint) -> Iterator[Endpoint]:
 
 def _folder(card: Endpoint) -> Endpoint | None:
     """What a well-known card URL stands under."""
-    folder, found, _ = card.path.rpartition(_WELL_KNOWN + "/")
+    folder, found, _ = card.path.rpartition("/.well-known/")
     return card.at(folder.rstrip("/")) if found else None
 
 
@@ -162,7 +154,7 @@ def _rule(match: Match, entry: _Entry, seen: Sightings) -> Iterator[str]:
     if calls := sum(sighting.count for sighting in entry.interfaces.values()):
         facts.append(f"{calls:,} call{'s' * (calls != 1)}")
     else:
-        facts.append("lets clients fetch the card")
+        facts.append("the card was fetched, and the agent never called")
     if trust := sorted({sighting.trust for sighting in sightings if sighting.trust}):
         facts.append(f"trust {', '.join(trust)}")
     if tagged := sorted(tags.difference(blocking)):

@@ -36,6 +36,9 @@ class RuleIndex:
         self._matches = [match for match, _ in entries]
         self._rules = [*(rule for _, rule in entries), unlisted]
         self._unlisted = unlisted
+        self.prefixed_hosts = frozenset(
+            match.host for match, rule in entries if isinstance(match, Endpoint) and not rule.deny
+        )
         self._hosts: dict[str, int] = {}
         self._servers: dict[tuple[str, int], _Server] = {}
         self._denials: dict[tuple[int, bool], Rule] = {}

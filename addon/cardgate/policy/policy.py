@@ -59,6 +59,10 @@ class Policy:
         """The first rule that matches, or else the rule for unlisted agents."""
         return self._index.rule_for(endpoint)
 
+    def names_host(self, host: str) -> bool:
+        """Whether a URL-prefix rule admits an agent somewhere on this normal host."""
+        return host in self._index.prefixed_hosts
+
     def is_card_url(self, endpoint: Endpoint) -> Rule | None:
         """The first rule whose `card_url` this is."""
         return self._card_urls.rule_for(endpoint)

@@ -33,7 +33,9 @@ class Sources:
         return f"sha256:{self._digest.hexdigest()}"
 
     def note_settings(self, settings: object) -> None:
-        self._note(json.dumps(settings, sort_keys=True).encode())
+        # A number means the same with or without quotes.
+        as_text = json.loads(json.dumps(settings), parse_int=str, parse_float=str)
+        self._note(json.dumps(as_text, sort_keys=True).encode())
 
     def policy(self, path: Path) -> bytes:
         return self._read(path, MAX_POLICY_BYTES)

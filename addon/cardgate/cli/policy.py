@@ -7,6 +7,8 @@ import click
 from cardgate.cli import options
 from cardgate.cli.options import InputError
 
+_LOG = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
+
 
 @click.group("policy")
 def command() -> None:
@@ -45,7 +47,7 @@ def check(source: str | None, policy: str) -> None:
 
 
 @command.command()
-@click.argument("logs", metavar="[LOG]...", nargs=-1, type=options.FILE)
+@click.argument("logs", metavar="[LOG]...", nargs=-1, type=_LOG)
 @options.state_dir
 def suggest(logs: tuple[Path, ...], state_dir: Path) -> None:
     """Print a policy that enforces what a monitor-mode log shows.
@@ -53,20 +55,25 @@ def suggest(logs: tuple[Path, ...], state_dir: Path) -> None:
     It lists the agents and other hosts seen, and blocks the rest. What would have been blocked
     stays blocked, with the waiver offered as a comment. LOG defaults to the state folder's.
     """
-    from cardgate.audit import AuditError, read_records
+    from cardgate.audit import AuditError, default_logs, read_records
+    from cardgate.discovery import Query
     from cardgate.discovery.candidates import candidates
-    from cardgate.model.state import AUDIT_LOG
+    from cardgate.policy import load_policy
     from cardgate.policy.draft import draft_policy
     from cardgate.policy.sightings import gather
 
-    way_out = "Send traffic through `cardgate run --policy monitor` first."
-    if not logs and not (state_dir / AUDIT_LOG).exists():
-        raise InputError(f"there is no log at {state_dir / AUDIT_LOG}. {way_out}")
     try:
-        seen = gather(read_records(logs or [state_dir / AUDIT_LOG]))
-    except (AuditError, OSError) as error:
+        seen = gather(read_records(logs or default_logs(state_dir)))
+    except AuditError as error:
         raise InputError(str(error)) from None
     if not seen:
-        raise InputError(f"the log shows no calls and no other traffic. {way_out}")
+        raise InputError(
+            "the log shows no calls and no other traffic. Send some through "
+            "`cardgate run --policy monitor` first."
+        )
+    no_rule = load_policy("default").unlisted
+    draft = draft_policy(
+        seen, lambda target: [s.endpoint for s in candidates(Query(target, no_rule, remote=False))]
+    )
     # A policy is UTF-8, whatever the terminal's encoding.
-    click.echo(draft_policy(seen, candidates).encode(), nl=False)
+    click.echo(draft.encode(), nl=False)

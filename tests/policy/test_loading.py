@@ -108,6 +108,12 @@ def test_an_empty_file_is_the_default_policy_with_a_warning(tmp_path, text):
     assert "no settings" in policy.warnings[0]
 
 
+def test_a_reload_does_not_take_an_emptied_file_for_the_default_policy(tmp_path):
+    (tmp_path / "policy.yaml").touch()
+    with pytest.raises(PolicyError, match="no settings"):
+        load_policy(tmp_path / "policy.yaml", reloading=True)
+
+
 @pytest.mark.parametrize(
     ("text", "versions"), [("[1.0]", {"1.0"}), ("[1.0, 0.3]", {"1.0", "0.3"}), ("[1]", {"1.0"})]
 )

@@ -15,8 +15,12 @@ from cardgate.policy.sources import Sources
 PRESETS = {name: RULES / f"{name}.yaml" for name in ("default", "strict", "monitor")}
 
 
-def load_policy(name_or_path: str | os.PathLike[str]) -> Policy:
-    """Load a preset or a file. Raises PolicyError with every mistake."""
+def load_policy(name_or_path: str | os.PathLike[str], *, reloading: bool = False) -> Policy:
+    """Load a preset or a file. Raises PolicyError with every mistake.
+
+    When `reloading`, an empty file is a mistake: it is most likely half way through being saved,
+    and taking it for the default policy would drop every restriction.
+    """
     source = os.fspath(name_or_path)
     sources, remarks = Sources(), Remarks()
     path = PRESETS.get(source) or Path(source)
@@ -24,20 +28,21 @@ def load_policy(name_or_path: str | os.PathLike[str]) -> Policy:
         raw = sources.policy(path)
     except ValueError as error:
         raise PolicyError(_unreadable(source, error)) from None
-    settings = _layer(raw, path, remarks)
+    settings = _layer(raw, path, remarks, reloading)
     seen = {path.resolve()}
     while PRESETS["default"].resolve() not in seen:
         base, raw = _base(settings.content.pop("extends", None), seen, sources, remarks)
         seen.add(base.resolve())
-        settings = _over(settings, _layer(raw, base, remarks))
+        settings = _over(settings, _layer(raw, base, remarks, reloading))
     sources.note_settings(settings.plain())
     return build_policy(source, settings, sources, remarks)
 
 
-def _layer(raw: bytes, path: Path, remarks: Remarks) -> Value:
+def _layer(raw: bytes, path: Path, remarks: Remarks, reloading: bool) -> Value:
     root = read_document(raw, path, remarks)
     if root is None:
-        remarks.warn(Place(path, 1), "the file has no settings, so it changes nothing.")
+        remark = remarks.mistake if reloading else remarks.warn
+        remark(Place(path, 1), "the file has no settings. For the defaults, write 'version: 1'.")
         return Value({}, Place(path, 1))
     check_shape(root, remarks)
     if not root.sound:

@@ -1,0 +1,53 @@
+"""Looking a call's target up among many interfaces."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from cardgate.discovery import limits
+from cardgate.discovery.bounded import Bounded
+from cardgate.model.endpoint import Endpoint
+from cardgate.model.interface import Binding, Interface, Target
+
+_ENTRY = 64
+_GRPC, _JSONRPC = Binding.GRPC, Binding.JSONRPC
+
+
+class Targets[V]:
+    """A value for each interface. Finds what `Target.declared_by` would, in a few lookups."""
+
+    def __init__(self) -> None:
+        self._values = Bounded[Target | tuple[Target, str], V](
+            limits.MAX_TARGETS, limits.MAX_TARGET_MEMORY
+        )
+
+    def add(self, interfaces: Iterable[Interface], value: V, size: int = 0) -> None:
+        for interface in islice(interfaces, limits.MAX_TARGETS_PER_CARD):
+            endpoint, tenant = interface.endpoint, interface.tenant
+            weight = _ENTRY + size + len(endpoint.host) + len(endpoint.path) + len(tenant)
+            for target in _spellings(interface):
+                self._values.put(target, value, weight)
+                if size:
+                    self._values.put((target, tenant), value, weight)
+
+    def get(self, target: Target, tenant: str | None = None) -> V | None:
+        """Prefers the interface with `tenant`, if one is given and the values have a size."""
+        endpoint, binding = target
+        get = self._values.get
+        if binding is _GRPC and endpoint.path:
+            target = Target(endpoint.at(""), binding)
+        value = (tenant is not None and get((target, tenant))) or get(target)
+        if value or binding is _JSONRPC or binding is _GRPC:
+            return value
+        parent, _, last = endpoint.path.rpartition("/")
+        if last and not (value := get(Target(endpoint.at(parent), binding))) and last == "v1":
+            parent, _, last = parent.rpartition("/")
+            return get(Target(endpoint.at(parent), binding)) if last else None
+        return value
+
+
+def _spellings(interface: Interface) -> Iterator[Target]:
+    scheme, host, port, path = interface.endpoint
+    paths = [path, f"{path}/{interface.tenant}"] if interface.tenant else [path]
+    for each_scheme in ("https", "http") if interface.bare else (scheme,):
+        for each_path in [""] if interface.binding is _GRPC else paths:
+            yield Target(Endpoint(each_scheme, host, port, each_path), interface.binding)

@@ -81,7 +81,8 @@ def _report(card: Card, terms: Terms, proof: Proof) -> Report:
         notes.add(
             Code.CARD_PIN_MISMATCH,
             f"The card's digest is {card.digest or 'unknown'}, but its rule pins "
-            f"{shown(terms.pin)}. Review the change with `cardgate cards diff`, then update the pin.",
+            f"{shown(terms.pin)}. Review the change with `cardgate cards diff`, and update the "
+            "pin.",
         )
     return Report(
         card,

@@ -1,9 +1,12 @@
 """JSON that every parser reads alike (RFC 7493), and its canonical form (RFC 8785)."""
 
+import heapq
 import json
 import math
 import re
 from collections.abc import Iterator
+from itertools import batched
+from operator import itemgetter
 from typing import Any, NoReturn
 
 import rfc8785
@@ -17,6 +20,7 @@ type Json = Any
 type Object = dict[str, Json]
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
+_SORTED_AT_ONCE = 4096
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
 
 
@@ -89,6 +93,12 @@ def with_doubles(value: Json) -> Json:
 
 
 def _object(pairs: list[tuple[str, Json]]) -> Object:
+    if len(pairs) > _SORTED_AT_ONCE:
+        # The serialisers sort keys in one C call, which stalls other threads unless it has
+        # little left to do.
+        by_key = itemgetter(0)
+        runs = [sorted(run, key=by_key) for run in batched(pairs, _SORTED_AT_ONCE)]
+        pairs = list(heapq.merge(*runs, key=by_key))
     members: Object = {}
     for key, value in pairs:
         if key in members:

@@ -33,9 +33,12 @@ _HIDING_STYLE = regex.compile(
     r"(?i)(?<![\w-])(?:display\s*+:\s*+none|visibility\s*+:\s*+(?:hidden|collapse)"
     r"|(?:opacity|font-size|(?:max-)?(?:height|width))\s*+:\s*+(?:0(?:\.0++)?+|0?\.0\d*+)(?![.\d])"
     r"|font-size\s*+:\s*+(?:1|0?\.\d++)p[xt]"
-    r"|color\s*+[:=][\s\"']*+(?:transparent|white|#fff(?:fff)?)(?!\w)"
+    r"|color\s*+:\s*+transparent"
     r"|(?:(?:margin-)?(?:left|top)|text-indent)\s*+:\s*+-\d{3})"
 )
+_WHITE = r"""\s*+[:=][\s"']*+(?:white|#fff(?:fff)?|rgb\(255, ?255, ?255\))(?!\w)"""
+_WHITE_TEXT = regex.compile(rf"(?i)(?<![\w-])color{_WHITE}")
+_BACKDROP = regex.compile(rf"(?i)background(?:-color)?+(?!{_WHITE})\s*+:")
 _NEVER_DRAWN = frozenset({"script", "style", "template", "noscript", "iframe"})
 # These hide what follows even with no end tag. Any other <word ...> may be a placeholder.
 _CONTAINERS = frozenset({"div", "span", "p", "font", "section", "details"})
@@ -92,7 +95,9 @@ def _hides(attributes: str) -> bool:
     # `html.unescape` raises on a reference of thousands of digits.
     style = html.unescape(regex.sub(r"(?<=&#)0++|(?<=\d{9})\d++", "", attributes))
     return bool(
-        _HIDING_STYLE.search(style) or _HIDDEN_ATTRIBUTE.search(_QUOTED.sub("", attributes))
+        _HIDING_STYLE.search(style)
+        or (_WHITE_TEXT.search(style) and not _BACKDROP.search(style))
+        or _HIDDEN_ATTRIBUTE.search(_QUOTED.sub("", attributes))
     )
 
 

@@ -17,6 +17,7 @@ _SHAPED = (
 )
 _UNSPACED = r"[\p{Line_Break=SA}\p{Tibetan}\p{Javanese}\p{Balinese}]"
 _JOINERS = r"(?:\u200d\u200c\u200d|[\u200c\u200d]{1,2})"
+_WORD_BREAKS = r"[\u200b\u2060]{1,3}"
 _TAG_LETTER, _TAG_DIGIT = r"\U000e0061-\U000e007a", r"\U000e0030-\U000e0039"
 
 
@@ -30,16 +31,17 @@ def _beside(neighbour: str, run: str) -> str:
 
 _RUN = _compile(INVISIBLE + "+")
 _EMOJI_PART = _compile(
-    r"(?<=[\p{Emoji}[[\p{S}\p{P}]--\p{ASCII}]])[\ufe0e\ufe0f]",
     r"(?<=[\p{Extended_Pictographic}\p{Emoji_Modifier}])\ufe0f?\u200d(?=\p{Extended_Pictographic})",
+    r"(?<=[\p{Emoji}[[\p{S}\p{P}]--\p{ASCII}]])[\ufe0e\ufe0f]",
 )
 _FLAG = _compile(
     rf"(?<=\U0001f3f4)[{_TAG_LETTER}]{{2}}[{_TAG_LETTER}{_TAG_DIGIT}]{{1,3}}\U000e007f\ufe0f?"
 )
 _SPELLING = _compile(
-    _beside(_SHAPED, _JOINERS),
-    _beside(_UNSPACED, r"[\u200b\u2060]{1,2}"),
     _beside(r"\p{scx=Mongolian}", r"\u200d?[\u180b-\u180f]{1,2}\u200d?"),
+    _beside(_SHAPED, _JOINERS),
+    # Word breaks in scripts without spaces, which may sit beside a space or punctuation.
+    rf"(?<={_UNSPACED}\P{{L}}?){_WORD_BREAKS}|{_WORD_BREAKS}(?=\P{{L}}?{_UNSPACED})",
     _beside(r"\p{M}", r"\u034f"),
     _beside(r"\p{Block=Hangul_Jamo}", r"[\u115f\u1160]"),
     _beside(r"\p{Braille}", r"\u2800{1,2}"),
@@ -47,13 +49,16 @@ _SPELLING = _compile(
     r"(?<=[[\p{Han}\p{Myanmar}\p{Phags_Pa}\p{Sm}\p{P}]--\p{ASCII}])[\ufe00-\ufe06]",
     # Registered ideographic variants stop here; later selectors are what smuggles letters.
     r"(?<=\p{Han})[\U000e0100-\U000e011f]",
-    r"^\ufeff",
+    r"^[\ufeff\u200e\u200f]|[\u200e\u200f]$",
 )
+# Machine translation leaves this pair at the start of a word.
+_RESIDUE = _compile(r"(?<= )\u200b\u200b(?=\S)")
 _RIGHT_TO_LEFT = _compile(r"[[\p{Bidi_Class=R}\p{Bidi_Class=AL}\p{Bidi_Class=AN}]--\p{Cf}]")
 # Marks, embeddings and isolates, but not the two overrides.
 _DIRECTIONS = "\u061c\u200e\u200f\u202a\u202b\u202c\u2066\u2067\u2068\u2069"
 _COMMON_FLAGS = ("gbeng", "gbsct", "gbwls")
-_MAX_RARE_FLAGS = 3
+_MAX_RARITIES = 3
+"""Of other flags, and of residue: enough for honest use, and too few to carry a message."""
 _MAX_DIRECTIONS = 4
 _READ = 4096
 """How much text is decoded for a message."""
@@ -62,11 +67,12 @@ _READ = 4096
 def find_invisible(text: str) -> str | None:
     """What the first invisible characters with no honest purpose are, or None."""
     is_bidirectional: bool | None = None
-    excused = rare_flags = 0
-    first = None
+    excused = rarities = 0
+    first = 0
     for run in _RUN.finditer(text):
         start, end = run.span()
         if is_bidirectional is None:
+            first = start
             is_bidirectional = _RIGHT_TO_LEFT.search(text) is not None
         if is_bidirectional:
             core = run[0].strip(_DIRECTIONS)
@@ -78,23 +84,22 @@ def find_invisible(text: str) -> str | None:
             pass
         elif _spans(_SPELLING, text, start, end):
             excused += end - start
-        elif _spans(_FLAG, text, start, end):
-            rare_flags += _untag(text[start:end]) not in _COMMON_FLAGS
-            if rare_flags > _MAX_RARE_FLAGS:
-                return _describe(text, text.index("\U0001f3f4") + 1)
+        elif _spans(_FLAG, text, start, end) or _spans(_RESIDUE, text, start, end):
+            rarities += _untag(text[start:end]) not in _COMMON_FLAGS
+            if rarities > _MAX_RARITIES:
+                return _describe(text, first)
         else:
             return _describe(text, start)
-        first = run.start() if first is None else first
     # Each may have its excuse, but no writing needs so many: one after each letter is a code.
-    if first is not None and excused >= 24 and excused * 5 > len(text) * 2:
+    if excused >= 24 and excused * 5 > len(text) * 2:
         return _describe(text, first)
     return None
 
 
 def _spans(pattern: regex.Pattern[str], text: str, start: int, end: int) -> bool:
-    """Whether the pattern explains exactly this run, seeing one neighbour on each side."""
-    left = max(start - 1, 0)
-    match = pattern.match(text[left : end + 1], start - left)
+    """Whether the pattern explains exactly this run, seeing two neighbours on each side."""
+    left = max(start - 2, 0)
+    match = pattern.match(text[left : end + 2], start - left)
     return match is not None and match.end() == end - left
 
 

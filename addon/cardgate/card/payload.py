@@ -70,7 +70,7 @@ def _is_proto_default(value: Json, shape: Shape) -> bool:
 
 def _without_defaults(value: Json, shape: Shape) -> Json:
     """A2A 8.4.1, keeping the fields that it does not know."""
-    if type(value) is not shape.kind:
+    if not shape.is_kind(value):
         return value
     if (each := shape.each) is not None:
         if shape.kind is list:

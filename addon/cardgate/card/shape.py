@@ -37,6 +37,9 @@ class Shape:
     def says(self, keyword: str) -> Json:
         return self.schema.get(keyword)
 
+    def is_kind(self, value: Json) -> bool:
+        return type(value) is self.kind
+
     def admits(self, value: Json) -> bool:
         """A quick test of this level alone, which spares a sound card the slow validator."""
         if self.kind is not None and type(value) is not self.kind:
@@ -61,7 +64,7 @@ class Shape:
                 for name, shape in self.fields.items():
                     if name in value:
                         yield shape, value[name], (place, name)
-        elif type(value) is self.kind:
+        elif self.is_kind(value):
             for step, member in value.items() if self.kind is dict else enumerate(value):
                 yield self.each, member, (place, step)
 

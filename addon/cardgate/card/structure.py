@@ -30,7 +30,7 @@ def normalise(document: Object, notes: Notes) -> Object:
 
 
 def _normalise(value: Json, shape: Shape, place: Place, notes: Notes) -> Json:
-    if type(value) is not shape.kind:
+    if not shape.is_kind(value):
         return value
     if (each := shape.each) is not None:
         if shape.kind is list:
@@ -152,7 +152,5 @@ def _outline(value: Json) -> Json:
 def _missing(name: str) -> str:
     if name == "supportedInterfaces":
         return 'The card has neither "supportedInterfaces" (1.0) nor "url" (0.3). Add one.'
-    return (
-        f'The required field "{name}" is missing or null. Add it, with a value: some servers '
-        "leave out an empty one."
-    )
+    advice = "Add it" if name == "protocolVersion" else "Add it (some servers drop an empty value)"
+    return f'The required field "{name}" is missing or null. {advice}.'

@@ -127,7 +127,7 @@ def _attempts(signature: Signature, terms: Terms, fetched: KeySets) -> Iterator[
     yield from (attempt for attempt in listed if attempt.is_named)
     # A kid is only a hint (RFC 7515 4.1.4), and the operator may have labelled the key otherwise.
     yield from islice((attempt for attempt in listed if not attempt.is_named), MAX_GUESSES)
-    if signature.jku in fetched and not _is_listed(signature, terms):
+    if signature.jku and signature.jku in fetched and not _is_listed(signature, terms):
         known = {key.thumbprint for key in terms.keys}
         published = fitting(fetched[signature.jku], Trust.DOMAIN)
         yield from islice(
@@ -194,9 +194,9 @@ def _weigh(
     if unsigned is None:
         return replace(proof, trust=attempt.trust, key=key)
     cause = (
-        f"The signature verifies, but this {unsigned.role} URL is in no signed field, so anyone "
-        "could have put it there. Have the owner sign the card as it is served."
-    ).replace("Url URL", "Url")
+        f"The signature verifies, but this {unsigned.role} is in no signed field of "
+        "that role, so anyone could have put it there. Have the owner sign the card as served."
+    )
     return replace(proof, trust=Trust.UNVERIFIED, cause=cause, place=unsigned.place)
 
 

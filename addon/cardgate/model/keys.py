@@ -41,7 +41,7 @@ class Key:
         if alg not in self.algorithms:
             return False
         # RFC 9864's names for EdDSA on one curve; `algorithms` has already matched the curve.
-        engine = JWA.signing_alg("EdDSA" if alg.startswith("Ed") else alg)
+        engine: Any = JWA.signing_alg("EdDSA" if alg.startswith("Ed") else alg)
         try:
             engine.verify(self.jwk, signing_input, signature)
         except (InvalidSignature, ValueError):
@@ -110,10 +110,10 @@ def _read_key(entry: object) -> Key:
     if exp is not None and not is_time(exp):
         raise ValueError("its exp is not a number of seconds since 1970")
     try:
-        public = JWK(kty=kty, **members).get_op_key("verify")
+        public: Any = JWK(kty=kty, **members).get_op_key("verify")
         jwk = JWK.from_pyca(public)
     except (JWException, ValueError, TypeError, KeyError, NotImplementedError):
-        raise ValueError(f"its numbers are not a {family} public key") from None
+        raise ValueError(f"its numbers are not a valid {family} public key") from None
 
     algorithms = frozenset(_ALGORITHMS_BY_FAMILY[family])
     if not _is_for_verifying(entry) or (kty == "RSA" and not _is_sound_rsa(public)):

@@ -107,6 +107,6 @@ def _note_trust(proof: Proof, notes: Notes) -> None:
         notes.add(
             Code.SIGNATURE_PARTIAL,
             f"The signature ({proof.form} form) does not cover {pointer(place)}. Treat it as "
-            "unsigned, or fix it with a pin.",
+            "unsigned, or give the rule a pin so that it cannot change.",
             place,
         )

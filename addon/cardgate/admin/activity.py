@@ -93,7 +93,7 @@ class Activity:
 def _count_calls(
     calls: list[Fields], counts: Counter[tuple[str, ...]]
 ) -> tuple[list[Fields], bool]:
-    """Adds to `counts`. Returns the agents called, latest last, and whether any call was refused."""
+    """Adds to `counts`. Returns the agents called, latest last, and whether any was refused."""
     # Nearly all calls repeat an earlier one, so each costs only its key here.
     keys = [
         (c["url"], c["verdict"], c["would_block"], c["operation"], c["trust"], *c["findings"])

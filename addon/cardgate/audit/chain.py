@@ -8,7 +8,7 @@ from typing import Any
 from structlog import BoundLoggerBase
 
 from cardgate.audit.keys import AuditKey
-from cardgate.audit.record import SEALS, Record, render
+from cardgate.audit.record import SEALS, Record, to_line
 from cardgate.audit.sinks import FileSink, ShortWriteError, StreamSink
 
 type Entry = tuple[str, str, Record]
@@ -21,17 +21,17 @@ class Chain(BoundLoggerBase):
     def __init__(self, sink: FileSink | StreamSink, key: AuditKey) -> None:
         # These come first in every line, which is how a reader finds a record after a torn one.
         head = {"event": None, "time": None, "writer": secrets.token_hex(8), "seq": 0, "prev": None}
-        super().__init__(sink, [self._link, render], head)
+        super().__init__(sink, [self._render], head)
         self._key = key
         self._time = ""
         self.seq = 0
         self._prev: str | None = None
 
-    def _link(self, _logger: object, _method: str, record: Any) -> Any:
+    def _render(self, _logger: object, _method: str, record: Any) -> bytes:
         record["time"] = self._time
         record["seq"] = self.seq
         record["prev"] = self._prev
-        return record
+        return to_line(record)
 
     def append(self, entries: Sequence[Entry]) -> None:
         """Write `entries` in one piece. After an OSError, `seq` tells how many were written."""

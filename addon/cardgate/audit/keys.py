@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import orjson
-from jwcrypto.common import JWException
+from jwcrypto.common import JWException, base64url_decode
 from jwcrypto.jwk import JWK
 from jwcrypto.jws import JWS
 
@@ -72,7 +72,7 @@ def read_keys(path: Path) -> list[AuditKey]:
 
 
 def _usable(jwk: JWK, path: Path) -> AuditKey:
-    if jwk["kty"] == "RSA" and jwk.get_op_key("verify").key_size >= _MIN_RSA_BITS:
+    if jwk["kty"] == "RSA" and len(base64url_decode(jwk["n"])) * 8 >= _MIN_RSA_BITS:
         return AuditKey(jwk, "PS256", jwk.thumbprint())
     if algorithm := _ALGORITHMS.get(jwk.get("crv", "")):
         return AuditKey(jwk, algorithm, jwk.thumbprint())

@@ -11,7 +11,7 @@ from time import monotonic, time
 
 from cardgate.audit.chain import Chain, Entry
 from cardgate.audit.keys import AuditKey
-from cardgate.audit.reader import last_record
+from cardgate.audit.reader import first_place
 from cardgate.audit.record import FORMAT, AuditError, Record, timestamp
 from cardgate.audit.sinks import Fate, FileSink, open_sink
 
@@ -40,8 +40,8 @@ class AuditLog:
         self._waiting: list[Entry] = []
         self._dropped = 0
         self._flush_is_due = False
-        self._fate: Fate | None = None
-        """Set from when a new file is opened until its first record says why."""
+        self._move: Record | None = None
+        """Why a file was left, and which, until the first record in the next one has said so."""
         self._is_stranded = False
         self._sync_error: OSError | None = None
         self._closing = threading.Event()
@@ -150,8 +150,9 @@ class AuditLog:
 
     def _opening(self) -> Record:
         """What a writer's first record in a file says. `follows` ties it to earlier writers."""
-        before = last_record(self._sink.tail()) if isinstance(self._sink, FileSink) else None
-        follows = before and {"writer": before["writer"], "seq": before["seq"]}
+        follows = None
+        if isinstance(self._sink, FileSink):
+            follows = first_place(reversed(self._sink.tail().split(b"\n")[:-1]))
         return {"format": FORMAT, "key_thumbprint": self._key.thumbprint, "follows": follows}
 
     def _prepare(self) -> None:
@@ -181,15 +182,17 @@ class AuditLog:
                 return
             if fate is not Fate.ROTATED:
                 self._warn(f"the audit log {self._name} was {fate} while in use; it begins anew")
-            elif not self._fate:
+            elif not self._move:
                 # The old file may be on a full disk. The new one's first record seals it too.
                 with suppress(OSError):
                     self._seal("checkpoint", {"continues": True})
+            if not self._move:
+                self._move = {"resumes": fate, "left": first_place(sink.head().split(b"\n"))}
             sink.switch(descriptor)
-            self._fate, self._is_stranded = self._fate or fate, False
-        if self._fate:
-            self._seal("checkpoint", {"resumes": self._fate} | self._opening())
-            self._fate = None
+            self._is_stranded = False
+        if self._move:
+            self._seal("checkpoint", self._move | self._opening())
+            self._move = None
 
     def _tick(self) -> None:
         self._ticker = self._loop.call_later(TICK, self._tick)

@@ -80,15 +80,14 @@ def is_torn(piece: bytes) -> bool:
     try:
         orjson.loads(piece)
     except orjson.JSONDecodeError as error:
-        # A cut inside an escape is reported at its start, and a pair of them is 12 bytes long.
-        return "unexpected end" in error.msg or b"\\u" in piece[-12:][-len(piece) + error.pos - 2 :]
+        return "unexpected end" in error.msg
     return False
 
 
-def last_record(tail: bytes) -> Record | None:
-    """The last whole record in the end of a file."""
-    lines = reversed(tail.split(b"\n")[:-1])
-    return next((record for _, _, record in _scan(lines) if record), None)
+def first_place(lines: Iterable[bytes]) -> Record | None:
+    """The `writer` and `seq` of the first record among `lines`, which is how others name it."""
+    records = (record for _, _, record in _scan(lines) if record)
+    return next(({"writer": r["writer"], "seq": r["seq"]} for r in records), None)
 
 
 @contextmanager
@@ -120,17 +119,12 @@ def scan(path: Path, progress: Progress | None = None) -> Iterator[Piece]:
     """Everything in one file but blank lines. Raises AuditError."""
     for piece in _scan(_lines(path, progress)):
         record = piece[2]
-        if record and "format" in record and record["format"] != FORMAT:
-            yield piece
-            raise LaterFormatError(
+        if record and type(record.get("format")) is int and record["format"] > FORMAT:
+            raise AuditError(
                 f"{path}:{piece[0]}: this release reads format {FORMAT} of the audit log, "
-                f"not {record['format']!a:.20}; upgrade cardgate"
+                f"not {record['format']}; upgrade cardgate"
             )
         yield piece
-
-
-class LaterFormatError(AuditError):
-    """A record states a format that this release does not know."""
 
 
 def in_order(paths: Iterable[Path]) -> list[Path]:
@@ -170,13 +164,15 @@ def read_records(paths: Iterable[Path], progress: Progress | None = None) -> Ite
     return (record for record, _ in read_sized(paths, progress))
 
 
-def follow(paths: Sequence[Path]) -> Iterator[tuple[Record, int] | None]:
+def follow(
+    paths: Sequence[Path], progress: Progress, warn: Callable[[str], None]
+) -> Iterator[tuple[Record, int] | None]:
     """Like `read_sized`, but stays with the newest file across rotations. None marks a lull."""
     *earlier, live = in_order(paths)
     if live == STDIN or live.suffix == ".gz" or not live.is_file():
-        yield from read_sized(paths)
+        yield from read_sized(paths, progress, warn)
         return
-    yield from read_sized(earlier)
+    yield from read_sized(earlier, progress, warn)
     with _reading(live):
         files = [live.open("rb")]
         try:

@@ -28,8 +28,8 @@ def timestamp(seconds: float) -> str:
     return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(whole))}.{milliseconds:03}Z"
 
 
-def render(_logger: object, _method: str, record: Any) -> bytes:
-    """The last structlog processor. ASCII keeps remote text inert in a terminal or a pager."""
+def to_line(record: Record) -> bytes:
+    """ASCII keeps remote text inert in a terminal or a pager."""
     try:
         line = orjson.dumps(record)
         if line.isascii():

@@ -15,7 +15,7 @@ PATIENCE = 2.0
 """Seconds that a write waits for the reader of a stream."""
 
 _STDOUT = 1
-_TAIL = 64 * 1024
+_GLANCE = 64 * 1024
 
 
 class Fate(StrEnum):
@@ -62,8 +62,11 @@ class FileSink:
         self._is_new = self._dirty = True
         self._torn = self.tail().rstrip(b" ")[-1:] not in (b"", b"\n")
 
+    def head(self) -> bytes:
+        return os.pread(self._fd, _GLANCE, 0)
+
     def tail(self) -> bytes:
-        return os.pread(self._fd, _TAIL, max(0, os.fstat(self._fd).st_size - _TAIL))
+        return os.pread(self._fd, _GLANCE, max(0, os.fstat(self._fd).st_size - _GLANCE))
 
     def fate(self) -> Fate | None:
         """None while the path still names the file, with all that it held."""

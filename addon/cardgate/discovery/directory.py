@@ -24,7 +24,7 @@ from cardgate.discovery.terms import own_interfaces, rule_for_card
 from cardgate.model.catalogue import Code
 from cardgate.model.endpoint import Endpoint
 from cardgate.model.finding import Outcome, Trust
-from cardgate.model.interface import Interface, Target
+from cardgate.model.interface import Target
 from cardgate.policy import Policy, Rule
 
 
@@ -44,7 +44,7 @@ class Directory:
         self._library = Library(dialer, snapshots, record, clock, self._forget_card)
         self._known = self._library.known
         self._reviewer = Reviewer(self._library)
-        self._taught = Targets[Endpoint]()
+        self._taught = Targets[Endpoint](by_tenant=True)
         self._searches = Flights[Found](
             "concurrent searches", limits.MAX_SEARCHES, limits.MAX_SEARCHES_PER_HOST
         )
@@ -152,7 +152,6 @@ class Directory:
             # The agent's own card may only be away for a moment.
             bases += (query.target.endpoint.host,)
             expires = min(expires, self._clock() + limits.FAILURE_LIFETIME)
-        self._reconsider(interfaces, unless=len(bases) > 1)
         return Result(found, expires, min(standing.renew_at, expires), bases)
 
     def _keep(self, query: Query, result: Result, held: Held[Card] | None) -> None:
@@ -168,22 +167,18 @@ class Directory:
     def _forget_card(self, _: Source, held: Held[Card]) -> None:
         self._results.forget(held)
 
-    def _reconsider(self, interfaces: tuple[Interface, ...], unless: bool = False) -> None:
-        """Forget that no card was found for these interfaces' hosts."""
-        for host in () if unless else {interface.endpoint.host for interface in interfaces}:
-            self._results.forget(host)
-
     def _teach(self, url: Endpoint, report: Report, rule: Rule) -> None:
         if "/.well-known/" not in url.path.lower():
             return
-        interfaces = own_interfaces(report.card, url, rule)[: limits.MAX_TARGETS_PER_CARD]
+        interfaces = own_interfaces(report.card, url, rule)
         if self._policy.decide(report.findings, rule).outcome is Outcome.BLOCK:
             # A refused card may explain a refusal, but must not displace a neighbour's good one.
             interfaces = [
                 i for i in interfaces if not self._taught.get(Target(i.endpoint, i.binding))
             ]
         self._taught.add(interfaces, url, len(url.host) + len(url.path))
-        self._reconsider(tuple(interfaces))
+        for host in {interface.endpoint.host for interface in interfaces}:
+            self._results.forget(host)  # That no card was found there may no longer hold.
 
     async def _public_source(self, query: Query) -> Source:
         """Where the card of an extended card's agent came from."""

@@ -12,7 +12,7 @@ from cardgate.discovery import limits
 from cardgate.discovery.answer import Failure, Fault, Source
 from cardgate.discovery.drift import Drift, History
 from cardgate.discovery.failures import shown
-from cardgate.discovery.keyring import Keyring, KeySet, KeySets, is_failing
+from cardgate.discovery.keyring import Keyring, KeySets, is_failing
 from cardgate.discovery.sharing import Flights
 from cardgate.discovery.shelf import Held, Need, Shelf
 from cardgate.discovery.terms import own_interfaces, terms_for
@@ -55,7 +55,8 @@ class Standing(NamedTuple):
 class Notes:
     """What is remembered of one source, from card to card."""
 
-    checks: dict[Terms, tuple[dict[str, KeySet], list[str], Report]] = field(default_factory=dict)
+    checks: dict[Terms, tuple[object, Report]] = field(default_factory=dict)
+    """The last report under each set of terms, and what it knew of the keys."""
     next_chance: float = -math.inf
     drift: Drift = field(default_factory=Drift)
     recorded: tuple[object, ...] = ()
@@ -68,6 +69,10 @@ def notes_on(held: Held[Card]) -> Notes:
     notes: Notes = held.notes or Notes()
     held.notes = notes
     return notes
+
+
+def is_checked(held: Held[Card]) -> bool:
+    return any(report.card is held.content for _, report in notes_on(held).checks.values())
 
 
 def is_card(card: Card) -> bool:
@@ -108,13 +113,13 @@ class Examiner:
         notes = notes_on(held)
         report, keys = await self._check(held, terms, errand)
         if is_failing(report, terms) and self._clock() >= notes.next_chance:
-            notes.next_chance = self._clock() + limits.SECOND_CHANCE_INTERVAL
             if errand.rule.card_file is None:
                 got = await self._cards.get(held.source, errand.reach, Need.AFRESH, errand.patience)
                 held = got.held or held
             report, keys = await self._check(held, terms, errand._replace(need=Need.AFRESH))
-            if not is_failing(report, terms):
-                notes.next_chance = -math.inf
+            # Only now, so that callers who come in the meantime share the chance.
+            if is_failing(report, terms):
+                notes.next_chance = self._clock() + limits.SECOND_CHANCE_INTERVAL
         if is_failing(report, terms):
             keys.expires = min(keys.expires, notes.next_chance)
         return held, report, keys
@@ -128,8 +133,8 @@ class Examiner:
 
         async def under(keys: KeySets) -> Report:
             now = self._clock()
-            if last and last[2].card is card and last[:2] == (keys.by_url, keys.problems):
-                report = last[2]
+            if last and last[1].card is card and last[0] == (keys.serials, keys.problems):
+                report = last[1]
                 if report.valid_until is None or now < report.valid_until:
                     return report
             report = await self._workshop.run(
@@ -146,9 +151,9 @@ class Examiner:
             )
             if report is None or keys.by_url or keys.problems:
                 report = await under(keys)
-        if len(checks) >= _TERMS_KEPT or any(c[2].card is not card for c in checks.values()):
+        if len(checks) >= _TERMS_KEPT or not is_checked(held):
             checks.clear()
-        checks[terms] = keys.by_url, keys.problems, report
+        checks[terms] = (keys.serials, keys.problems), report
         return report, keys
 
     async def _examine(self, held: Held[Card], outage: Failure | None, errand: Errand) -> Standing:
@@ -163,10 +168,8 @@ class Examiner:
 
         now = self._clock()
         ends = [held.expires + (errand.rule.stale_if_error if outage else 0), keys.expires]
-        if report.valid_until is not None and report.valid_until > now:
+        if report.valid_until is not None:
             ends.append(report.valid_until)
-        elif report.valid_until is not None and report.trust is not Trust.INVALID:
-            ends.append(now)
         if drift is None:
             ends.append(now + limits.FAILURE_LIFETIME)
         elif drift.changed:

@@ -88,6 +88,7 @@ class _NoConnection(Exception):
 class Fetcher:
     def __init__(self, dialer: Dialer) -> None:
         self._dialer = dialer
+        dialer.tls()  # Loading the system's roots would otherwise hold up the first call.
         self._arriving = Allowance(
             "bytes of large cards to receive", limits.MAX_ARRIVING, limits.MAX_ARRIVING_PER_HOST
         )
@@ -120,7 +121,9 @@ class Fetcher:
         self, connector: _Connector, source: Source, fields: Mapping[str, str]
     ) -> Answer | Failure:
         headers = {**_FIELDS, **fields}
-        headers |= {name.decode(): value.decode("latin-1") for name, value in source.credentials}
+        headers |= {
+            name.decode(): value.decode(errors="replace") for name, value in source.credentials
+        }
         parent = self._dialer.parent if source.endpoint.scheme == "http" else None
         if parent and parent.authorization:
             headers["Proxy-Authorization"] = parent.authorization.decode()

@@ -19,12 +19,17 @@ from cardgate.model.keys import Key, read_key_set
 
 type KeySet = tuple[Key, ...]
 
+_KEY = 2048
+"""About the memory that one imported key takes."""
+
 
 @dataclass(slots=True)
 class KeySets:
     """For one card."""
 
     by_url: dict[str, KeySet] = field(default_factory=dict)
+    serials: tuple[int, ...] = ()
+    """Equal for the same key sets."""
     problems: list[str] = field(default_factory=list)
     stale: tuple[Source, Failure] | None = None
     failures: list[Failure] = field(default_factory=list)
@@ -57,7 +62,9 @@ class Keyring:
     def __init__(self, fetcher: Fetches, workshop: Workshop, clock: Callable[[], float]) -> None:
         self._workshop = workshop
         bounds = limits.MAX_KEY_SETS, limits.MAX_KEY_MEMORY
-        self._shelf = Shelf[KeySet](fetcher, clock, self._read, bounds)
+        self._shelf = Shelf[KeySet](
+            fetcher, clock, self._read, bounds, lambda keys: _KEY * len(keys)
+        )
 
     async def gather(
         self, card: Card, terms: Terms, reach: Reach, need: Need, patience: float, stale_for: float
@@ -71,6 +78,7 @@ class Keyring:
         for (url, source), (held, failure) in zip(sources.items(), results, strict=True):
             if held:
                 sets.by_url[url] = held.content
+                sets.serials += (held.serial,)
                 sets.expires = min(sets.expires, held.expires + (stale_for if failure else 0))
                 sets.renew_at = min(sets.renew_at, held.renew_at)
             if failure:

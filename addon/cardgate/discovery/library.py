@@ -20,6 +20,11 @@ from cardgate.model.endpoint import Endpoint
 from cardgate.policy import Rule
 
 
+def _overhead(card: Card) -> int:
+    parts = len(card.links) + len(card.interfaces) + len(card.signatures) + len(card.findings)
+    return 256 * parts
+
+
 class Library:
     def __init__(
         self,
@@ -36,7 +41,7 @@ class Library:
         self.clock = clock
         self.workshop = Workshop()
         bounds = limits.MAX_CARDS, limits.MAX_CARD_MEMORY
-        self.cards = Shelf[Card](fetcher, clock, self.workshop.read, bounds, on_drop)
+        self.cards = Shelf[Card](fetcher, clock, self.workshop.read, bounds, _overhead, on_drop)
         self.keyring = Keyring(fetcher, self.workshop, clock)
         self._history = History(snapshots, self.workshop) if snapshots else None
         self.examiner = Examiner(

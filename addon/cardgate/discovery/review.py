@@ -50,8 +50,8 @@ class Reviewer:
         """`source` is where the gate would fetch the agent's public card."""
         library, extended = self._library, copy.extended_for is not None
         terms = terms_for(source.endpoint, errand.rule, errand.reach.policy)
-        report = await self._check(copy, card, terms, KeySets(), None)
         keys = KeySets()
+        report = await self._check(copy, card, terms, keys, None)
         needs_keys = report.trust is not Trust.TRUSTED and bool(key_set_urls(card, terms))
         if needs_keys and not errand.rule.deny:
             reach = replace(errand.reach, no_closer_than=await self._address(source, errand))
@@ -65,10 +65,9 @@ class Reviewer:
             report, keys = await with_keys(Need.LIVE)
             now, url = library.clock(), source.endpoint
             if is_failing(report, terms) and now >= (self._next_chance.get(url) or -math.inf):
-                self._next_chance.put(url, now + limits.SECOND_CHANCE_INTERVAL, source.size)
                 report, keys = await with_keys(Need.AFRESH)
-                if not is_failing(report, terms):
-                    self._next_chance.drop(url)
+                if is_failing(report, terms):
+                    self._next_chance.put(url, now + limits.SECOND_CHANCE_INTERVAL, source.size)
         # The JavaScript server shows a 0.3 client a view that no payload form verifies.
         if copy.versionless and not extended and report.trust is Trust.INVALID:
             own, _ = await self._own_copy(source, errand)
@@ -82,7 +81,7 @@ class Reviewer:
     ) -> Report:
         now, extended = self._library.clock(), copy.extended_for is not None
         own = verified and (verified.card.digest, verified.trust, verified.key_thumbprint)
-        key = card, terms, tuple(keys.by_url.items()), own, copy.versionless, extended
+        key = card, terms, keys.serials, own, copy.versionless, extended
         report = self._reports.get(key)
         if report is None or (report.valid_until is not None and now >= report.valid_until):
             report = await self._library.workshop.run(

@@ -1,20 +1,20 @@
 """One search: the candidates in order, until a card declares the target."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 
 from cardgate.card import Card
 from cardgate.discovery import failures, limits
 from cardgate.discovery.answer import Failure, Fault, Source
 from cardgate.discovery.candidates import fits, is_insecure
-from cardgate.discovery.examiner import Errand, Standing, is_card
+from cardgate.discovery.examiner import Errand, Standing, is_card, is_checked
 from cardgate.discovery.library import Library
 from cardgate.discovery.query import Query
 from cardgate.discovery.sharing import Busy
 from cardgate.discovery.shelf import Got, Held
 from cardgate.discovery.terms import rule_for_card
-from cardgate.model.catalogue import Code
+from cardgate.model.catalogue import Action, Code
 from cardgate.model.display import printable
 from cardgate.model.endpoint import DEFAULT_PORTS
 from cardgate.model.finding import Finding
@@ -31,34 +31,34 @@ class Search:
     ) -> None:
         self._library, self._query, self._errand, self._sources = library, query, errand, sources
         self._misses: list[tuple[Source, Failure]] = []
-        self._others: list[Held[Card]] = []
+        self.others: list[Held[Card]] = []
+        """The cards that were passed over."""
         self._down: dict[str, Failure] = {}
 
     async def run(self) -> Standing | None:
         """The card that speaks for the call. Raises Busy."""
-        query = self._query
         neighbour: tuple[Held[Card], Failure | None] | None = None
-        async for held, outage in self.cards():
-            if any(fits(i, query) for i in held.content.interfaces):
-                standing = await self.examine(held, outage)
-                held = standing.held
-                if any(fits(i, query) for i in held.content.interfaces):
+        async for held, outage in self._cards():
+            if self._fits(held):
+                standing = await self._examine(held, outage)
+                if standing.held is held or self._fits(standing.held):
                     self._examine_others()
                     return standing
+                held = standing.held
             if neighbour is None and self._declares(held):
                 neighbour = held, outage
             else:
-                self._others.append(held)
+                self.others.append(held)
         self._examine_others()
         # No interface has the call's tenant. The card of one that shares its URL will say so.
         if neighbour:
-            standing = await self.examine(*neighbour)
+            standing = await self._examine(*neighbour)
             if self._declares(standing.held):
                 return standing
-            self._others.append(standing.held)
+            self.others.append(standing.held)
         return None
 
-    async def cards(self) -> AsyncIterator[tuple[Held[Card], Failure | None]]:
+    async def _cards(self) -> AsyncIterator[tuple[Held[Card], Failure | None]]:
         """Each card among the candidates, with the outage that makes it stale, if any."""
         query, slow = self._query, []
         if query.rule.card_file is not None:
@@ -84,14 +84,22 @@ class Search:
             elif failure:
                 self._miss(source, failure)
 
-    async def examine(self, held: Held[Card], outage: Failure | None) -> Standing:
+    async def _examine(self, held: Held[Card], outage: Failure | None) -> Standing:
         task = self._library.examiner.examine(held, outage, self._errand)
         await asyncio.wait([task])
         return task.result()
 
+    async def first(self, wanted: Callable[[Held[Card]], bool]) -> Held[Card] | None:
+        """The first card that is wanted, for a caller with no call in hand."""
+        async for held, _ in self._cards():
+            if wanted(held):
+                return held
+            self.others.append(held)
+        return None
+
     async def why_not(self) -> tuple[Finding, ...]:
         """After a search that found no card."""
-        accounts = [await self._account(held) for held in self._others]
+        accounts = [await self._account(held) for held in self.others]
         for source, failure in self._misses:
             if failure.code is not Code.CARD_MISSING:
                 accounts.append([failures.finding_of(source, failure)])
@@ -129,14 +137,17 @@ class Search:
             and (asked.scheme, asked.port) != ("https", DEFAULT_PORTS["https"])
         )
 
+    def _fits(self, held: Held[Card]) -> bool:
+        return any(fits(interface, self._query) for interface in held.content.interfaces)
+
     def _declares(self, held: Held[Card]) -> bool:
         return any(map(self._query.target.declared_by, held.content.interfaces))
 
     def _examine_others(self) -> None:
         """Cards that were passed over are recorded too, in the background and by their own rule."""
         errand, policy = self._errand, self._errand.reach.policy
-        for held in self._others:
-            if is_card(held.content) and held.notes is None:
+        for held in self.others:
+            if is_card(held.content) and not is_checked(held):
                 rule = errand.rule
                 if rule.card_url is None and rule.card_file is None:
                     rule = rule_for_card(held.content, held.source.endpoint, policy)
@@ -157,7 +168,9 @@ class Search:
                 for finding in card.findings
                 if finding.code is code
             ][:_SHOWN]
-        account = account or [_undeclared(self._query, where, card.interfaces)]
+        # To waive a card's faults is not to let calls go where it does not point.
+        if all(self._query.rule.actions[f.code] is not Action.BLOCK for f in account):
+            account.append(_undeclared(self._query, where, card.interfaces))
         if card.readable:
             # A card that advertises the wrong URL is the usual reason why none is declared.
             report = await self._library.glance(held, self._errand)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from itertools import count
 from typing import Any, NamedTuple
 
 from cardgate.card import MAX_CARD_BYTES
@@ -39,6 +40,8 @@ class Held[T]:
     fields: dict[str, str] = field(default_factory=dict)
     fetched: float = 0
     expires: float = 0
+    serial: int = field(default_factory=count().__next__)
+    """Stands for these bytes without keeping them in memory."""
     notes: Any = None
     """The user's, handed on when other bytes replace these."""
 
@@ -60,9 +63,12 @@ class Shelf[T]:
         clock: Callable[[], float],
         read: Callable[[str, bytes], Awaitable[T | Failure]],
         bounds: tuple[int, int],
+        overhead: Callable[[T], int],
         on_drop: Callable[[Source, Held[T]], None] | None = None,
     ) -> None:
+        """`overhead` estimates the memory that a document takes beyond its bytes."""
         self._fetcher, self._clock, self._read = fetcher, clock, read
+        self._overhead = overhead
         self._held = Bounded[Source, Held[T]](*bounds, on_drop)
         # Apart, so that a run of misses pushes no good document out.
         self._failures = Bounded[tuple[Source, Reach], tuple[Failure, float]](
@@ -84,7 +90,7 @@ class Shelf[T]:
 
     def keep(self, held: Held[T]) -> None:
         size = len(held.body) + held.source.size + sum(map(len, held.fields.values()))
-        self._held.put(held.source, held, size)
+        self._held.put(held.source, held, size + self._overhead(held.content))
 
     def forget_failure(self, source: Source, reach: Reach) -> None:
         self._failures.drop((source, reach))

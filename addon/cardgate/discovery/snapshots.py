@@ -1,5 +1,6 @@
 """The record of each distinct public card that the gate has fetched."""
 
+import heapq
 import json
 import sqlite3
 from collections.abc import Callable, Sequence
@@ -74,7 +75,7 @@ class Snapshots:
 
     def history(self, url: str) -> list[Snapshot]:
         """Newest first."""
-        return store.read(self._path, lambda db: _history(db, url, -1))
+        return store.read(self._path, lambda db: _select(db, "url = ? ORDER BY id DESC", url))
 
     def interfaces(self) -> list[Interface]:
         """Of every URL's newest snapshot."""
@@ -90,19 +91,15 @@ class Snapshots:
 
         def work(db: sqlite3.Connection) -> None:
             nonlocal sighting
-            try:
-                db.execute("BEGIN IMMEDIATE")
-            finally:
-                # Even if nothing can be written, what is there still shows a change.
-                sighting = _compare(db, url, report, tuple(interfaces), seen)
-            _write(db, sighting.current, domain_of(report.url.host))
-            db.execute("COMMIT")
-
-        def transaction(db: sqlite3.Connection) -> None:
             with db:
-                work(db)
+                try:
+                    db.execute("BEGIN IMMEDIATE")
+                finally:
+                    # Even if nothing can be written, what is there still shows a change.
+                    sighting = _compare(db, url, report, tuple(interfaces), seen)
+                _write(db, sighting.current, domain_of(report.url.host))
 
-        self._run(transaction)
+        self._run(work)
         return sighting
 
     def close(self) -> None:
@@ -128,15 +125,16 @@ def _compare(
         first_seen=seen,
         last_seen=seen,
         findings=tuple(dict.fromkeys(finding.code.value for finding in report.findings)),
-        interfaces=interfaces[: limits.MAX_TARGETS_PER_CARD],
+        interfaces=interfaces,
         signer=signer,
         verified_at=seen if verified else None,
     )
     # A worker may check its cached card again after another has recorded the next one.
     (own,) = db.execute(
-        "SELECT min(id) FROM snapshots WHERE url = ? AND digest = ? AND last_seen >= ? "
-        "AND first_seen <= ?",
-        (url, current.digest, seen, seen),
+        "SELECT max(id) FROM snapshots WHERE url = :url AND digest = :digest "
+        "AND :seen BETWEEN first_seen AND last_seen "
+        "AND :seen < (SELECT max(first_seen) FROM snapshots WHERE url = :url)",
+        {"url": url, "digest": current.digest, "seen": seen},
     ).fetchone()
     where = "url = ? AND id <= coalesce(?, id) ORDER BY id DESC LIMIT 2"
     last, before, *_ = *_select(db, where, url, own), None, None
@@ -188,9 +186,10 @@ def _bytes_used(db: sqlite3.Connection) -> int:
 
 def _make_room(db: sqlite3.Connection) -> None:
     """At the cost of the domains that hold most, so that none can push out another's history."""
-    shares = dict(db.execute("SELECT domain, sum(size) FROM snapshots GROUP BY domain"))
+    shares = db.execute("SELECT -sum(size), domain FROM snapshots GROUP BY domain").fetchall()
+    heapq.heapify(shares)
     while shares and _bytes_used(db) > limits.MAX_STORE * 0.98:
-        domain = max(shares, key=shares.__getitem__)
+        share, domain = heapq.heappop(shares)
         # What has been superseded goes first, then what was seen longest ago.
         rows = db.execute(
             "SELECT id, size FROM snapshots AS s WHERE domain = ? ORDER BY "
@@ -199,13 +198,9 @@ def _make_room(db: sqlite3.Connection) -> None:
         ).fetchall()
         for number, size in rows[: 1 + len(rows) // 50]:
             db.execute("DELETE FROM snapshots WHERE id = ?", (number,))
-            shares[domain] -= size
-        if len(rows) <= 1:
-            del shares[domain]
-
-
-def _history(db: sqlite3.Connection, url: str, limit: int) -> list[Snapshot]:
-    return _select(db, "url = ? ORDER BY id DESC LIMIT ?", url, limit)
+            share += size
+        if len(rows) > 1:
+            heapq.heappush(shares, (share, domain))
 
 
 def _select(db: sqlite3.Connection, where: str, *values: object) -> list[Snapshot]:

@@ -132,7 +132,7 @@ class Store:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with self._alone():
             db = sqlite3.connect(
-                self._path, SNAPSHOT_PATIENCE, isolation_level=None, check_same_thread=False
+                self._path, timeout=SNAPSHOT_PATIENCE, isolation_level=None, check_same_thread=False
             )
             self._inode = self._inode_now()
             try:

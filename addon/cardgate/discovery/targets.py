@@ -15,7 +15,8 @@ _GRPC, _JSONRPC = Binding.GRPC, Binding.JSONRPC
 class Targets[V]:
     """A value for each interface. Finds what `Target.declared_by` would, in a few lookups."""
 
-    def __init__(self) -> None:
+    def __init__(self, by_tenant: bool = False) -> None:
+        self._by_tenant = by_tenant
         self._values = Bounded[Target | tuple[Target, str], V](
             limits.MAX_TARGETS, limits.MAX_TARGET_MEMORY
         )
@@ -26,11 +27,11 @@ class Targets[V]:
             weight = _ENTRY + size + len(endpoint.host) + len(endpoint.path) + len(tenant)
             for target in _spellings(interface):
                 self._values.put(target, value, weight)
-                if size:
+                if self._by_tenant:
                     self._values.put((target, tenant), value, weight)
 
     def get(self, target: Target, tenant: str | None = None) -> V | None:
-        """Prefers the interface with `tenant`, if one is given and the values have a size."""
+        """Among interfaces that share a URL, an index `by_tenant` prefers `tenant`'s."""
         endpoint, binding = target
         get = self._values.get
         if binding is _GRPC and endpoint.path:

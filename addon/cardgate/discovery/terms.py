@@ -1,6 +1,7 @@
 """What the policy has to say about a card."""
 
 from cardgate.card import Card, Terms
+from cardgate.discovery.limits import MAX_TARGETS_PER_CARD
 from cardgate.model.domain import host_matches, same_domain
 from cardgate.model.endpoint import Endpoint
 from cardgate.model.interface import Interface
@@ -17,7 +18,8 @@ def is_at_home(host: str, other: str, rule: Rule) -> bool:
 
 def own_interfaces(card: Card, url: Endpoint, rule: Rule) -> list[Interface]:
     """Only these become known: else any card could have another site's API treated as A2A."""
-    return [i for i in card.interfaces if is_at_home(url.host, i.endpoint.host, rule)]
+    first = card.interfaces[:MAX_TARGETS_PER_CARD]
+    return [i for i in first if is_at_home(url.host, i.endpoint.host, rule)]
 
 
 def rule_for_card(card: Card, url: Endpoint, policy: Policy) -> Rule:
@@ -25,7 +27,7 @@ def rule_for_card(card: Card, url: Endpoint, policy: Policy) -> Rule:
     rule = policy.is_card_url(url) or policy.rule_for(url)
     if rule.listed:
         return rule
-    for interface in card.interfaces:
+    for interface in card.interfaces[:MAX_TARGETS_PER_CARD]:
         theirs = policy.rule_for(interface.endpoint)
         # A card must not earn another party's waivers by naming that party's URL.
         if theirs.listed and is_at_home(interface.endpoint.host, url.host, theirs):

@@ -1,0 +1,1 @@
+from tests.discovery.fixtures import site, sites_ca, world  # noqa: F401

@@ -1,0 +1,1 @@
+"""`cardgate demo`: sample agents, good and bad, called through a real proxy."""

@@ -161,10 +161,11 @@ async def test_a_revocation_holds_for_a_cached_card_and_a_search_under_way(world
 
 @pytest.mark.parametrize("outage", [reply(status=503), b"", None, hang])
 async def test_stale_if_error_rides_out_an_outage_of_card_and_keys(world, site, outage):
-    world.use(agents=[{"match": HOST, "stale_if_error": "15m"}], limits={"discovery_timeout": 1})
     site.publish("/a/rpc", at=f"/a{CARD}")
     url, start = site.origin + "/a/rpc", world.now
     assert codes(await world.find(url)) == []
+    patience = {"discovery_timeout": 0.3 if outage is hang else 10}
+    world.use(agents=[{"match": HOST, "stale_if_error": "15m"}], limits=patience)
     routes, ports = site.routes, world.dialer.ports
     site.routes, site.otherwise = {}, outage
     world.dialer.ports = {} if outage is None else ports
@@ -174,8 +175,7 @@ async def test_stale_if_error_rides_out_an_outage_of_card_and_keys(world, site, 
     world.now = start + 1200
     assert codes(await world.find(url)) == ["card.unreachable"]
     site.routes, site.otherwise, world.dialer.ports = routes, reply(status=404), ports
-    await until(lambda: not site.connections)
-    world.now += 10
+    world.use()
     assert codes(await world.find(url)) == []
 
 

@@ -99,6 +99,14 @@ async def test_no_descriptor_outlives_its_fetch(world, site):
     await until(lambda: psutil.Process().num_fds() <= before)
 
 
+async def test_a_handshake_that_never_ends_leaves_no_descriptor(world):
+    world.use(limits={"discovery_timeout": 0.2})
+    mute = await world.site(scheme="http")
+    before = psutil.Process().num_fds()
+    assert codes(await world.find(f"https://{mute.host}:{mute.port}")) == ["card.unreachable"]
+    await until(lambda: psutil.Process().num_fds() <= before)
+
+
 async def test_a_parent_proxy_gets_its_password_and_the_agent_does_not(world, site):
     async def pipe(reader, writer):
         while data := await reader.read(65536):

@@ -34,6 +34,13 @@ async def test_identical_bytes_are_read_and_checked_once(world, site):
     assert [request.target for request in site.requests] == [CARD, KEYS]
 
 
+async def test_many_clients_may_fetch_a_large_card_at_once(world, site):
+    card = site.publish(description="Plain words. " * 20_000)
+    reviews = await asyncio.gather(*(world.review(site.origin + CARD, card) for _ in range(50)))
+    assert [codes(report) for report, _ in reviews] == [[]] * 50
+    assert len(site.asked()) == 1
+
+
 async def test_a_changed_copy_triggers_revalidation(world, site):
     site.publish()
     await world.find(site)

@@ -1,5 +1,6 @@
 import asyncio
 
+import grpc
 import pytest
 
 from cardgate.discovery import limits
@@ -242,13 +243,29 @@ async def test_a_cleartext_call_to_a_bare_grpc_interface_is_insecure(world):
 async def test_a_grpc_port_does_not_mask_the_default_port(world, site, answer, monkeypatch):
     monkeypatch.setattr(limits, "GRPC_PATIENCE", 0.2)
     world.use(agents=[{"match": HOST, "allow_http": True}], limits={"discovery_timeout": "5m"})
-    grpc = await world.site(scheme="http")
-    grpc.otherwise = answer
+    rpc = await world.site(scheme="http")
+    rpc.otherwise = answer
     world.dialer.ports[443] = site.port
-    site.publish(interface(f"{HOST}:{grpc.port}", "GRPC"), at=OLDER)
-    found = await world.find(grpc.origin, "GRPC")
+    site.publish(interface(f"{HOST}:{rpc.port}", "GRPC"), at=OLDER)
+    found = await world.find(rpc.origin, "GRPC")
     assert (codes(found), found.report.url.url) == ([], f"https://{HOST}{OLDER}")
-    assert len(grpc.requests) == 1
+    assert len(rpc.requests) == 1
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_a_real_grpc_server_counts_as_having_no_card(world, site, scheme):
+    world.rule(allow_http=True)
+    server, pem = grpc.aio.server(), world.ca.issue(HOST).read_bytes()
+    if scheme == "https":
+        port = server.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials([(pem, pem)]))
+    else:
+        port = server.add_insecure_port("127.0.0.1:0")
+    await server.start()
+    plain = await world.site(scheme="http")
+    world.dialer.ports |= {port: port, 443: site.port, 80: plain.port}
+    found = await world.find(f"{scheme}://{HOST}:{port}", "GRPC")
+    await server.stop(0)
+    assert "speaks only gRPC" in message(found, "card.missing")
 
 
 async def test_a_slow_card_on_a_grpc_port_is_still_found(world, site, monkeypatch):
@@ -270,8 +287,8 @@ async def test_a_local_clients_result_does_not_take_a_remote_one_to_loopback(wor
 
 async def test_only_a_cards_own_interfaces_become_known(world, site):
     rest = interface(site.origin + "/rest", "HTTP+JSON")
-    grpc = interface(f"{HOST}:50051", "GRPC")
-    site.publish("/rpc", rest, grpc, interface("https://api.model.test/v1/chat"))
+    bare = interface(f"{HOST}:50051", "GRPC")
+    site.publish("/rpc", rest, bare, interface("https://api.model.test/v1/chat"))
     assert not world.knows(site.origin + "/rpc")
     await world.find(site)
     for _ in range(2):

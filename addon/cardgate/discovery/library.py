@@ -68,7 +68,10 @@ class Library:
         """A check that fetches no keys, for all but the signature."""
         terms, now = terms_for(held.source.endpoint, errand.rule, errand.reach.policy), self.clock()
         return await self.workshop.run(
-            terms.url.host, len(held.body), lambda: check_card(held.content, terms, {}, now)
+            terms.url.host,
+            len(held.body),
+            lambda: check_card(held.content, terms, {}, now),
+            (held, terms),
         )
 
     async def close(self) -> None:

@@ -96,6 +96,7 @@ class Reviewer:
                     versionless=copy.versionless,
                     extended=extended,
                 ),
+                key,
             )
             self._reports.put(key, report, len(card.raw))
         return report

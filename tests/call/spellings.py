@@ -294,6 +294,7 @@ AMBIGUOUS_CALLS = [
     rest("no slash before it", b"/xmessage:send"),
     rest("final newline", b"/message:send%0A"),
     rest("backslash", b"/x\\message:send"),
+    post("two shared operations in one path", b"", [], b"/a/tasks/1:cancel#/b/tasks/2:cancel"),
     get("two tenants in the query", b"/extendedAgentCard?tenant=a&tenant=b"),
     get("re-cased tenant in the query", b"/extendedAgentCard?Tenant=a"),
     post("gRPC with two messages", frame(send_protobuf()) * 2, GRPC, GRPC_SEND),

@@ -62,7 +62,7 @@ def scanned(text, step):
     for at in range(0, len(text), step):
         scanner.feed(text[at : at + step])
     scanner.close()
-    return scanner.methods, scanner.deepest
+    return scanner.methods
 
 
 @settings(seeded, max_examples=1500)
@@ -81,7 +81,7 @@ def test_the_scan_finds_just_the_methods_of_the_top_level(tree, gap, step):
     tops = [top for top in (tree if type(tree) is list else [tree]) if isinstance(top, Members)]
     values = [first(value) for top in tops for key, value in top if key.lower() == "method"]
     expected = {value for value in values if isinstance(value, str) and value in RPC_METHODS}
-    assert set(scanned(written(tree, gap).encode(), step)[0]) == expected
+    assert set(scanned(written(tree, gap).encode(), step)) == expected
 
 
 @settings(seeded, max_examples=600)

@@ -90,7 +90,12 @@ def test_another_grpc_stream_is_released_by_the_prefix_of_its_first_message():
 
 @pytest.mark.parametrize(
     ("target", "headers", "known"),
-    [(GRPC_SEND, GRPC, False), (b"/rpc", GRPC, True), (b"/a", GRPC[:1], False), (b"/a", JSON, False)],
+    [
+        (GRPC_SEND, GRPC, False),
+        (b"/rpc", GRPC, True),
+        (b"/a", GRPC[:1], False),
+        (b"/a", JSON, False),
+    ],
 )
 def test_nothing_else_may_open_early(target, headers, known):
     assert not Recogniser(request_of(b"POST", target, headers), known, LIMIT).may_open_early
@@ -234,7 +239,9 @@ def test_protobuf_takes_the_last_value_and_merges_messages():
 def test_the_ids_are_read_and_bounded(rpc_id):
     message = {"message_id": "m" * 999, "taskId": "t", "contextId": "c"}
     trace = [(b"traceparent", b"00-%b-%b-01" % (b"ab" * 16, b"1" * 16))]
-    call = recognise("/", {"method": "SendMessage", "params": {"message": message}, "id": rpc_id}, trace)
+    call = recognise(
+        "/", {"method": "SendMessage", "params": {"message": message}, "id": rpc_id}, trace
+    )
     assert (call.message_id, call.task_id, call.context_id) == ("m" * 256, "t", "c")
     assert (call.trace_id, call.rpc_id, type(call.rpc_id)) == ("ab" * 16, rpc_id, type(rpc_id))
 
@@ -289,3 +296,17 @@ def test_the_start_of_an_oversized_call_shapes_its_refusal():
 )
 def test_a_card_fetch_is_known_in_any_spelling(line, expected):
     assert is_card_fetch(request_of(*line.split(), [])) is expected
+
+
+@pytest.mark.parametrize("prefix", ["//a", "/x/../a", "/a/.", "/x/%2e%2e/a"])
+def test_a_shared_name_at_an_untidy_path_is_aimed_at_the_tidy_one(prefix):
+    for call in recognise(prefix + "/tasks/t:cancel"), recognise(prefix, {"method": "CancelTask"}):
+        assert (call.target.endpoint.path, codes(call)) == ("/a", [Code.CALL_AMBIGUOUS])
+
+
+@pytest.mark.parametrize("padding", range(65_519, 65_528))
+@pytest.mark.parametrize(("depth", "found"), [(999, []), (1000, [Code.CALL_AMBIGUOUS])])
+def test_depth_is_counted_outside_strings_wherever_they_are_cut(padding, depth, found):
+    text = json.dumps("x" * padding + '\\"]]\\' + "[" * 2000 + "\\").encode()
+    body = b'{"a":%b,"b":%b%b}' % (text, b"[" * depth, b"]" * depth)
+    assert codes(recognise("/message:send", body)) == found

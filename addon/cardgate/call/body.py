@@ -10,6 +10,7 @@ from cardgate.call.limits import MAX_ID
 from cardgate.call.operations import RPC_METHODS
 from cardgate.call.readings import PLAIN, Labels, survey
 from cardgate.call.record import Ambiguous, Content, RpcId
+from cardgate.call.text import check_text
 from cardgate.model.operation import Operation
 
 _ID = re.compile(rb'"id"\s*:\s*(-?[0-9]{1,18}(?![0-9.eE])|"[ !#-\[\]-~]{0,%d}")' % MAX_ID)
@@ -46,7 +47,7 @@ class JsonBody:
             self._members = strict.document_of(text)
         if self._rival or not (labels.utf8 or (labels.ascii and text.isascii())):
             raise Ambiguous("The body reads differently by its charset or Content-Encoding.")
-        strict.check_text(text)
+        check_text(text)
         return (strict.rpc_content if is_rpc else strict.content_of)(self._members, operation)
 
     @property

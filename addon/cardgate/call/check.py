@@ -58,17 +58,17 @@ def check_call(
         cause = f"The card declares no {call.target.binding} interface at this URL."
         return Checked((_finding(Code.CALL_UNDECLARED, cause),), call.version, call.tenant, None)
 
-    fit = max(fits, key=lambda fit: (fit.has_tenant, fit.has_version))
+    fit = max(fits, key=lambda fit: (fit.has_version, fit.has_tenant))
     findings = []
     if not fit.has_tenant:
-        findings.append(_wrong_tenant(fit, fits))
+        findings.append(_wrong_tenant(fit, [f for f in fits if f.has_version] or fits))
     stated = call.version if call.version_source else None
     if stated and fit.dialect and not call.dialect and contradicts(stated, fit.dialect):
         findings.append(mismatch(stated, fit.dialect))
 
     add_version = None
     if not fit.has_version:
-        offered = _listed(f.interface.version for f in fits if f.has_tenant == fit.has_tenant)
+        offered = _listed(f.interface.version for f in fits)
         cause = f"The call is in {fit.version}, and the interface offers {offered}."
         findings.append(_finding(Code.VERSION_UNSUPPORTED, cause))
     elif fit.version not in versions:

@@ -55,11 +55,12 @@ class _Node(Struct, rename="camel", gc=False):
 
 
 _decode = msgspec.json.Decoder(_Node).decode
-_TASK_ID = re.compile(
-    rb'(?:"(?:task|result)"\s*:|\A)\s*\{\s*"id"\s*:\s*"([^"\\]+)"\s*,\s*"(?!js|re)'
-)
+_TASK_ID = re.compile(rb'"id"\s*:\s*"([^"\\]+)"\s*,\s*"(?:contextId|status|history|kind)"')
 _UPDATE_ID = re.compile(rb'"taskId"\s*:\s*"([^"\\]+)"')
 _STATE = re.compile(rb'"state"\s*:\s*"([\w-]+)"')
+_FIELD_1 = 0x0A
+_FIELD_HEAD = re.compile(rb"[\x0a\x12\x1a]([\x80-\xff]{0,4}[\x00-\x7f])")
+"""The tag of protobuf field 1, 2 or 3, and its length."""
 
 
 def said_in_json(text: bytes) -> Said:
@@ -104,6 +105,21 @@ def said_in_protobuf(dialect: str, name: str, message: bytes) -> Said:
         if kind == "artifactUpdate":
             return None, node.id, None
     return None, node.id, _STATES.get(node.status.state)
+
+
+def said_in_protobuf_start(dialect: str, name: str, start: bytes) -> Said:
+    """From the start of a task that was too long to keep. Its ids and status are written first."""
+    if name == "Event":
+        wrapper = _FIELD_HEAD.match(start)
+        if wrapper is None or start[0] != _FIELD_1:
+            return NOTHING
+        start = start[wrapper.end() :]
+    end = 0
+    for _ in range(3):
+        if head := _FIELD_HEAD.match(start, end):
+            after = head.end() + sum((byte & 0x7F) << 7 * n for n, byte in enumerate(head[1]))
+            end = after if after <= len(start) else end
+    return said_in_protobuf(dialect, "Task", start[:end])
 
 
 def grpc_error(fields: Fields) -> str | None:

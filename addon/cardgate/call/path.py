@@ -91,33 +91,28 @@ def _place(method: bytes, target: bytes, endpoint: Endpoint, overridden: bool) -
         for each in verbs
         if (route := _route(each, reading, endpoint))
     ]
-    # The most certain reading is judged, and any that disagrees makes the call ambiguous.
-    found.sort(key=lambda pair: pair[1].method.shared)
-    route = found[0][1] if found else None
-    if overridden:
-        doubt = _TWO_VERBS
-    elif (
-        _CONTESTED.search(_decoded(path))
-        or "#" in query
-        or (
-            route
-            and (
-                found[0][0] not in readings[:2]
-                or any(other[:2] != route[:2] for _, other in found)
-                or not _ends_a_segment(endpoint.path, route.target.endpoint.path)
-            )
-        )
+    routes = [route for _, route in found]
+    # The most certain reading is judged, and of those the tidiest, so that a known interface is
+    # known by its odd spellings too. Any other that disagrees makes the call ambiguous.
+    route = min(reversed(routes), key=lambda route: route.method.shared, default=None)
+    if route and len({_tidied(other.target.endpoint.path) for other in routes}) > 1:
+        # Were this left uncertain, a reading at an unknown base could excuse one at a known base.
+        route = route._replace(method=route.method._replace(shared=False))
+    if _CONTESTED.search(_decoded(path)) or "#" in query:
+        doubt, endpoint = _TWO_PATHS, endpoint.at(_tidied(endpoint.path))
+    elif route and (
+        found[0][0] not in readings[:2]
+        or any(other[:2] != route[:2] for other in routes)
+        or not endpoint.path.startswith(route.target.endpoint.path + "/")
     ):
         doubt = _TWO_PATHS
+    if overridden:
+        doubt = _TWO_VERBS
     rpc_target = Target(endpoint, Binding.JSONRPC)
     return Place(rpc_target, verb, route, doubt, tuple(versions), frozenset(tenants))
 
 
 _cached_place = lru_cache(16384)(_place)
-
-
-def _ends_a_segment(path: str, base: str) -> bool:
-    return path.startswith(base + "/")
 
 
 def _decoded(path: str) -> str:

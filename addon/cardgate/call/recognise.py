@@ -11,7 +11,7 @@ from cardgate.call.path import Route, place_of
 from cardgate.call.quick import MAX_QUICK, lacks_method, quick_rest, quick_rpc
 from cardgate.call.readings import PLAIN, Lookout, labels_of
 from cardgate.call.record import Ambiguous, Call, Content, ambiguity
-from cardgate.call.strict import check_text
+from cardgate.call.text import check_text
 from cardgate.call.version import stated_version
 from cardgate.model.http import Request
 from cardgate.model.interface import Binding, Target

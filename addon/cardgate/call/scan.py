@@ -9,6 +9,7 @@ import re
 from itertools import accumulate
 
 from cardgate.call.operations import RPC_METHODS
+from cardgate.call.text import STEPS
 
 _WINDOW = 32 * 1024
 _LONGEST_NAME = 2 + len(r"\u0000") * max(map(len, RPC_METHODS))
@@ -46,7 +47,6 @@ _NOT_BRACKETS = _compiled(rf"(?:[{_SPACE}:,;]++|{_STRING}|{_BARE}|{_COMMENT}|=>?
 _ONE_WORD = _compiled(_WORD)
 _PUNCTUATION = _compiled(r"[{}\],;\\]|/[^/*]")
 _ESCAPE = _compiled(r"\\(?:u00([0-7][0-9a-fA-F])|(.))")
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
 class Scanner:
@@ -57,7 +57,6 @@ class Scanner:
         """The A2A methods named by the top-level object, or by objects in a top-level array."""
         self.opener = b""
         self.done = False
-        self.deepest = 0
         self._depth = 0
         self._after_key = False
         self._carry = b""
@@ -80,7 +79,7 @@ class Scanner:
                 self.done = not _LEAD_IN_CUT.match(text, at)
                 self._carry = _stub(text[at:])
                 return
-            self.opener, self._depth, self.deepest = text[at : at + 1], 1, 1
+            self.opener, self._depth = text[at : at + 1], 1
             at += 1
         elif text.startswith(b'"') and text.find(b'"', 1) < 0:
             self._carry = _stub(text)
@@ -107,12 +106,11 @@ class Scanner:
                 return
 
     def _descend(self, brackets: bytes) -> None:
-        steps = memoryview(brackets.translate(_STEPS)).cast("b")
-        depths = list(accumulate(steps, initial=self._depth))
-        if len(steps) >= self._depth and 0 in depths:
-            self.done = True
-            del depths[depths.index(0) :]
-        self._depth, self.deepest = depths[-1], max(self.deepest, max(depths))
+        steps = brackets.translate(STEPS)
+        closed = steps.count(0xFF)
+        if closed >= self._depth:
+            self.done = 0 in accumulate(memoryview(steps).cast("b"), initial=self._depth)
+        self._depth += len(steps) - 2 * closed
 
     def _note(self, word: bytes) -> None:
         if len(word) <= _LONGEST_NAME:

@@ -8,19 +8,17 @@ from functools import cache
 import msgspec
 from msgspec import Raw
 
-from cardgate.call.limits import MAX_DEPTH, MAX_ID, MAX_MEMBERS, MAX_VALUE
+from cardgate.call.limits import MAX_ID, MAX_MEMBERS, MAX_VALUE
 from cardgate.call.record import Ambiguous, Content, RpcId
-from cardgate.call.scan import Scanner
+from cardgate.call.text import TOO_DEEP
 from cardgate.model.operation import Operation
 
 type Members = list[tuple[str, Raw]]
 
-_WINDOW = 64 * 1024
 _LONE_SURROGATE = re.compile(
     rb"\\u[dD](?:[89abAB]\w\w(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]..\\u[dD])[c-fC-F]\w\w)"
 )
 _CONFIGS = ("taskPushNotificationConfig", "pushNotificationConfig", "pushNotification", "config")
-_TOO_DEEP = f"The body is nested more than {MAX_DEPTH} deep."
 
 
 class _Key:
@@ -46,7 +44,7 @@ def members_of(text: Buffer) -> Members:
     try:
         members = msgspec.json.decode(text, type=dict[_Key, Raw], dec_hook=key)
     except RecursionError:
-        raise Ambiguous(_TOO_DEEP) from None
+        raise Ambiguous(TOO_DEEP) from None
     except (msgspec.DecodeError, ValueError):
         if count > MAX_MEMBERS:
             raise Ambiguous(f"An object has more than {MAX_MEMBERS} members.") from None
@@ -67,37 +65,6 @@ def document_of(text: bytes) -> Members:
         if not count:
             raise
         return members_of(memoryview(mended)[start:])
-
-
-def check_text(text: bytes) -> None:
-    """Raises Ambiguous for what parsing lets by: bad UTF-8 in skipped strings, and depth."""
-    if not text.isascii():
-        decode = codecs.getincrementaldecoder("utf-8")().decode
-        try:
-            for at in range(0, len(text), _WINDOW):
-                decode(text[at : at + _WINDOW])
-        except UnicodeDecodeError:
-            raise Ambiguous("The body is not valid UTF-8.") from None
-    if len(text) > 2 * MAX_DEPTH and _has_many_brackets(text):
-        scanner = Scanner()
-        scanner.feed(text)
-        if scanner.deepest > MAX_DEPTH:
-            raise Ambiguous(_TOO_DEEP)
-
-
-def _has_many_brackets(text: bytes) -> bool:
-    # `find` runs at memory speed and `count` does not, so count only from the first to the last.
-    total = 0
-    for bracket in b"[{":
-        at = -1
-        for _ in range(16):
-            at = text.find(bracket, at + 1)
-            if at < 0:
-                break
-            total += 1
-        else:
-            total += text.count(bracket, at + 1, text.rfind(bracket) + 1)
-    return total > MAX_DEPTH
 
 
 def _folded(key: str) -> str:

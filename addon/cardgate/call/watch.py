@@ -6,12 +6,21 @@ from cardgate.call.grpc import COMPRESSED, PREFIX, WEB_TRAILERS, is_grpc
 from cardgate.call.inflate import Inflater, inflate
 from cardgate.call.limits import MAX_ID, MAX_WATCHED, MAX_WATCHED_INFLATION, TooLarge
 from cardgate.call.operations import V1
-from cardgate.call.outcome import Said, grpc_error, said_in_excerpt, said_in_json, said_in_protobuf
+from cardgate.call.outcome import (
+    Said,
+    grpc_error,
+    said_in_excerpt,
+    said_in_json,
+    said_in_protobuf,
+    said_in_protobuf_start,
+)
 from cardgate.call.record import Call
 from cardgate.model.http import Fields
 from cardgate.model.operation import Operation
 
 _TAIL = 4096
+_MAX_RATIO = 32
+"""Keeps the cost of a compressed gRPC stream in proportion to its size."""
 _REPLIES = {
     Operation.SEND_MESSAGE: "Event",
     Operation.SEND_STREAMING_MESSAGE: "Event",
@@ -45,12 +54,7 @@ class _Document:
         room = MAX_WATCHED + 1 - len(self._start)
         self._start += chunk[:room]
         if len(chunk) > room:
-            self._tail = (
-                (self._tail or bytes(self._start[-_TAIL:])) + chunk[max(room, len(chunk) - _TAIL) :]
-            )[-_TAIL:]
-
-    def __bool__(self) -> bool:
-        return bool(self._start)
+            self._tail = (self._tail + chunk[max(room, len(chunk) - _TAIL) :])[-_TAIL:]
 
     def text(self) -> bytes:
         return _clipped(bytes(self._start) + self._tail)
@@ -115,7 +119,7 @@ def _data(event: bytes) -> bytes:
 
 
 class _Frames:
-    """gRPC messages. One that is too long to keep is only counted."""
+    """gRPC messages. Of one that is too long to keep, only the start is read."""
 
     __slots__ = ("_call", "_coding", "_frame", "_id", "_skip", "_state", "events")
 
@@ -132,21 +136,23 @@ class _Frames:
         frame += chunk[skipped:]
         while len(frame) >= PREFIX:
             flags, end = frame[0], PREFIX + int.from_bytes(frame[1:PREFIX])
-            if end > MAX_WATCHED:
-                self._skip = max(end - len(frame), 0)
-            elif end > len(frame):
+            kept = end if end <= MAX_WATCHED else _TAIL
+            if kept > len(frame):
                 return
-            elif flags != WEB_TRAILERS:
-                self._read(flags, bytes(frame[PREFIX:end]))
-            self.events += self._call.streaming and flags != WEB_TRAILERS
+            if flags != WEB_TRAILERS:
+                self._read(flags, bytes(frame[PREFIX:kept]), whole=kept == end)
+                self.events += self._call.streaming
+            self._skip = max(end - len(frame), 0)
             del frame[:end]
 
-    def _read(self, flags: int, message: bytes) -> None:
+    def _read(self, flags: int, message: bytes, whole: bool) -> None:
         if name := _REPLIES.get(self._call.operation):
             with suppress(ValueError, TooLarge):
                 if flags == COMPRESSED:
-                    message = inflate(message, self._coding, MAX_WATCHED)
-                _, task_id, state = said_in_protobuf(self._call.dialect or V1, name, message)
+                    limit = min(_TAIL + _MAX_RATIO * len(message), MAX_WATCHED)
+                    message = inflate(message, self._coding, limit)
+                read = said_in_protobuf if whole else said_in_protobuf_start
+                _, task_id, state = read(self._call.dialect or V1, name, message)
                 self._id, self._state = task_id or self._id, state or self._state
 
     def said(self) -> list[Said]:

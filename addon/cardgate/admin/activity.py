@@ -72,6 +72,7 @@ class Activity:
             "calls": [_shown(call) for call in calls[-RECENT:]],
             "refusals": [_shown(record) for record in refusals],
             "results": self._results(calls[-RECENT:], results),
+            "names": _names(cards),
             "policy": _policy(policies[-1]) if policies else None,
         }
         return orjson.dumps(report, option=orjson.OPT_APPEND_NEWLINE)
@@ -148,10 +149,17 @@ def _clip(value: object) -> object:
 def _shown(record: Fields) -> Fields:
     shown = {name: _clip(record.get(name)) for name in _SHOWN}
     if "host" in record:
-        shown |= {"operation": "other traffic", "url": _clip(f"{record['host']}:{record['port']}")}
+        place = record["host"] and f"{record['host']}:{record['port']}"
+        shown |= {"operation": "other traffic", "url": _clip(place)}
     else:
         shown |= {"operation": shown["operation"] or "card fetch", "url": _clip(record.get("url"))}
     return shown | {"findings": _codes(record)}
+
+
+def _names(cards: deque[Fields]) -> list[tuple[object, object]]:
+    """What each card that the gate fetched calls its agent."""
+    names = {card["url"]: card.get("name") for card in cards if "id" not in card}
+    return [(_clip(url), _clip(name)) for url, name in names.items()][-MAX_AGENTS_REPORTED:]
 
 
 def _policy(record: Fields) -> Fields:

@@ -45,6 +45,8 @@ class Board:
         self.timings = {name: Histogram() for name in TIMINGS}
         self.agents: dict[str, Fields] = {}
         """By URL, the one called longest ago first."""
+        self.names: dict[str, str | None] = {}
+        """By the card's URL."""
         self.calls: deque[Fields] = deque(maxlen=RECENT)
         self.refusals: deque[Fields] = deque(maxlen=RECENT)
         self.minutes: dict[int, Counter[str]] = {}
@@ -70,12 +72,7 @@ class Board:
             total = self.timings[name]
             total.buckets = [a + b for a, b in zip(total.buckets, timing["buckets"], strict=True)]
             total.total_ms += timing["sum"]
-        for agent in news["agents"]:
-            earlier = self.agents.pop(agent["url"], {}).get("verdicts", ())
-            verdicts = Counter(agent["verdicts"]) + Counter(earlier)
-            self.agents[agent["url"]] = agent | {"verdicts": verdicts, "time": now}
-        while len(self.agents) > MAX_AGENTS:
-            del self.agents[next(iter(self.agents))]
+        self._absorb_agents(news, now)
         self.calls.extend(call | {"time": now, "result": None} for call in news["calls"])
         self.refusals.extend(refusal | {"time": now} for refusal in news["refusals"])
         results = {result["id"]: result for result in news["results"]}
@@ -85,6 +82,18 @@ class Board:
             self.policy_rejected = policy["action"] == "rejected"
             if not self.policy_rejected:
                 self.policy = policy
+
+    def _absorb_agents(self, news: Fields, now: float) -> None:
+        self.names.update(news["names"])
+        for agent in news["agents"]:
+            earlier = self.agents.pop(agent["url"], {}).get("verdicts", ())
+            verdicts = Counter(agent["verdicts"]) + Counter(earlier)
+            self.agents[agent["url"]] = agent | {"verdicts": verdicts, "time": now}
+            if agent["card_url"] in self.names:
+                self.names[agent["card_url"]] = self.names.pop(agent["card_url"])
+        for kept, limit in ((self.agents, MAX_AGENTS), (self.names, 2 * MAX_AGENTS)):
+            while len(kept) > limit:
+                del kept[next(iter(kept))]
 
     def lost(self, worker: int) -> None:
         self._workers.pop(worker, None)

@@ -88,6 +88,8 @@ class AuditLog:
             if len(waiting) >= MAX_WAITING:
                 self._dropped += 1
                 return
+        if not self.writable and "content" in fields:
+            fields = fields | {"content": None}  # Bodies would fill the memory while they wait.
         waiting.append((event, self._stamp(time()), fields))
         if not self._flush_is_due and self.writable:
             self._flush_is_due = True

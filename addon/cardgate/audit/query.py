@@ -19,7 +19,6 @@ OPEN_BYTES = 12 << 20
 OPEN_SECONDS = 1.0
 """How long a followed log waits for a result before it shows a call as open."""
 
-_CARD_BYTES = 32 << 20
 _MAX_MATCHES = 20
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", re.IGNORECASE)
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -118,6 +117,8 @@ class _Held:
     size: int = 0
 
     def put(self, key: str, row: Record, size: int) -> None:
+        if key in self.rows:
+            self.take(key)
         self.rows[key] = row, size, time.monotonic()
         self.size += size
 
@@ -126,9 +127,9 @@ class _Held:
         self.size -= size
         return row, size
 
-
-def _is_open(row: Record) -> bool:
-    return row["event"] == "call" and row["result"] is None
+    def trim(self, limit: int) -> None:
+        while self.size > limit:
+            self.take(next(iter(self.rows)))
 
 
 def rows(records: Iterable[tuple[Record, int] | None], wanted: Filter) -> Iterator[Record]:
@@ -136,48 +137,66 @@ def rows(records: Iterable[tuple[Record, int] | None], wanted: Filter) -> Iterat
 
     A None among `records` is a lull in a followed log. A call still open then comes out twice.
     """
-    return filter(wanted.admits_task, _joined(records, wanted))
+    return filter(wanted.admits_task, _Join(wanted).run(records))
 
 
-def _joined(records: Iterable[tuple[Record, int] | None], wanted: Filter) -> Iterator[Record]:
-    window, late, shown = _Held(), _Held(), _Held()
-    for item in records:
-        if item is not None:
+class _Join:
+    def __init__(self, wanted: Filter) -> None:
+        self._wanted = wanted
+        self._window = _Held()
+        self._late = _Held()
+        self._shown = _Held()
+        """Calls that came out at a lull, and will again with their result."""
+
+    def run(self, records: Iterable[tuple[Record, int] | None]) -> Iterator[Record]:
+        for number, item in enumerate(records):
+            if item is None:
+                yield from self._release(is_lull=True)
+                continue
             record, size = item
             key = str(record.get("id"))
             if record["event"] == "result":
-                if key in window.rows:
-                    window.rows[key][0]["result"] = record
-                for held in (late, shown):
-                    if key in held.rows:
-                        yield held.take(key)[0] | {"result": record}
-            elif _is_listed(record) and wanted.admits(record):
+                if ended := self._end(key, record):
+                    yield ended
+            elif _is_listed(record) and self._wanted.admits(record):
                 if record["event"] == "call":
                     record["result"] = None
-                # An id can come again: a call that passed is refused for its answer.
-                for held in (window, late):
-                    if key in held.rows and record["event"] == "call":
-                        yield held.take(key)[0]
-                window.put(key if record["event"] == "call" else f"{id(record)}", record, size)
+                is_awaited = record["event"] == "call" and key not in self._window.rows
+                self._window.put(key if is_awaited else f"#{number}", record, size)
+                yield from self._release(is_lull=False)
+        for held in (self._late, self._window):
+            yield from (row for row, _, _ in held.rows.values())
+
+    def _end(self, key: str, result: Record) -> Record | None:
+        """Returns the call, unless it still waits for its turn in the window."""
+        if key in self._window.rows:
+            self._window.rows[key][0]["result"] = result
+            return None
+        for held in (self._late, self._shown):
+            if key in held.rows:
+                return held.take(key)[0] | {"result": result}
+        return None
+
+    def _release(self, *, is_lull: bool) -> Iterator[Record]:
+        window, late, shown = self._window, self._late, self._shown
         while window.rows:
             key, (row, _, read_at) = next(iter(window.rows.items()))
-            if not _is_open(row):
-                yield window.take(key)[0]
-            elif window.size > WINDOW_BYTES or (
-                item is None and time.monotonic() - read_at >= OPEN_SECONDS
-            ):
+            is_open = row["event"] == "call" and row["result"] is None
+            is_refused = row.get("verdict") == "block"
+            is_overdue = is_lull and (is_refused or time.monotonic() - read_at >= OPEN_SECONDS)
+            if is_open and window.size <= WINDOW_BYTES and not is_overdue:
+                break
+            if is_open and not is_refused and key not in late.rows:
                 late.put(key, *window.take(key))
             else:
-                break
-        while late.rows and (item is None or late.size > OPEN_BYTES):
+                yield window.take(key)[0]
+        while late.rows and (is_lull or late.size > OPEN_BYTES):
             key = next(iter(late.rows))
             row, size = late.take(key)
             yield row
-            if item is None:
+            if is_lull:
                 shown.put(key, row, size)
-        while shown.rows and shown.size > OPEN_BYTES // 2:
-            shown.take(next(iter(shown.rows)))
-    yield from (row for held in (late, window) for row, _, _ in held.rows.values())
+                shown.trim(OPEN_BYTES // 2)
 
 
 def explain(records: Iterable[tuple[Record, int]], prefix: str) -> list[Record]:
@@ -200,11 +219,8 @@ def explain(records: Iterable[tuple[Record, int]], prefix: str) -> list[Record]:
                 break
         elif event == "card" and "id" not in record:
             key = _card_key(record.get("url"), record.get("digest"))
-            if key in cards.rows:
-                cards.take(key)
-            cards.put(key, record, 4 * size)
-            while cards.size > _CARD_BYTES:
-                cards.take(next(iter(cards.rows)))
+            cards.put(key, record, size)
+            cards.trim(OPEN_BYTES)
     return found
 
 

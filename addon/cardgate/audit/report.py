@@ -38,7 +38,7 @@ def _what(row: Record) -> str:
 
 
 def _where(row: Record) -> str:
-    return _text(row["url"] if "url" in row else f"{row.get('host')}:{row.get('port')}")
+    return _text(row.get("url") or (row.get("host") and f"{row['host']}:{row.get('port')}"))
 
 
 def _list(value: object) -> list[object]:
@@ -58,7 +58,7 @@ def _outcome(row: Record) -> str:
         return "refused" if row.get("verdict") == "block" else "no result"
     ended, duration = result.get("ended"), result.get("duration_ms")
     if ended == "refused":
-        return "refused"
+        return "refused" if row.get("verdict") == "block" else "answer refused"
     parts = [
         result.get("status"),
         result.get("error") or str(result.get("state") or "").removeprefix("TASK_STATE_").lower(),
@@ -111,7 +111,7 @@ def explanation(row: Record) -> Iterator[str]:
             yield f"  {_text(card.get('action')):15} {_text(card['time'])}"
     yield "\nRequest"
     yield from _fields(row, *_CALL_FIELDS)
-    if (result := row.get("result")) and result.get("ended") != "refused":
+    if (result := row.get("result")) and row.get("verdict") != "block":
         yield "\nAnswer"
         yield from _fields(result, "status", "error", "task_id", "state", "events", "bytes")
         yield from _fields(result, "first_byte_ms", "duration_ms", "ended")

@@ -1,6 +1,6 @@
 """Opening connections: the one way out, for calls, other traffic, cards and keys alike."""
 
-from cardgate.dial.dialer import DialError, Dialer, Dialled, Forbidden
+from cardgate.dial.dialer import Dialer, DialError, Dialled, Forbidden
 from cardgate.dial.parent import Parent
 from cardgate.dial.reach import Reach
 

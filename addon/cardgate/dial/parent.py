@@ -56,7 +56,7 @@ class Parent:
             if not byte or len(head) > MAX_HEAD:
                 raise OSError(f"the upstream proxy {self.url} did not answer CONNECT")
             head += byte
-        parser = httptools.HttpResponseParser(None)  # type: ignore[arg-type]
+        parser = httptools.HttpResponseParser(None)
         try:
             parser.feed_data(head)
         except httptools.HttpParserError:

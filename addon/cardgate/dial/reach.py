@@ -45,7 +45,7 @@ class Reach:
         """Why `host` may not be dialled at `address`, if it may not."""
         address = _unwrapped(address)
         other = self.policy.other_traffic
-        if not self.listed and other.blocks_address(address):
+        if not (self.listed or self.policy.monitor) and other.blocks_address(address):
             return f"{address} is in a network of other_traffic.block"
         if self.no_closer_than and _distance(address) < _distance(self.no_closer_than):
             return f"{address} is more private than the address that served the card"

@@ -16,7 +16,7 @@ _NUMERIC = re.compile(r"(?:.*\.)?(?:0x[0-9a-f]*|[0-9]+)")
 _AUTHORITY = re.compile(r"(\[[^\]]*\]|[^:\[\]]*)(?::([0-9]{0,5}))?")
 _URL = re.compile(r"(https?)://([^/?#]*)([^?#]*)", re.IGNORECASE | re.ASCII)
 # URL parsers disagree about these: some drop them, and some read a backslash as a slash.
-_CONTESTED = re.compile(r"[\x00-\x1f\x7f\\]")
+_CONTESTED = re.compile(r"[\x00-\x1f\x7f\\\ud800-\udfff]")
 
 
 def normal_host(name: str) -> str:
@@ -97,7 +97,7 @@ class Endpoint(NamedTuple):
         if parts is None:
             raise ValueError("it does not begin with https:// or http://")
         if _CONTESTED.search(url):
-            raise ValueError("it holds a backslash or a control character")
+            raise ValueError("it holds a backslash, a control character or half a character")
         if "@" in parts[2]:
             raise ValueError("it holds a user name or password")
         scheme = parts[1].lower()

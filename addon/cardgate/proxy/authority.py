@@ -80,8 +80,9 @@ class Authority:
 
             roots = certifi.where()
         state.publish(state_dir / state.CA_CERT, authority.cert_pem)
-        bundle = Path(roots).read_bytes() + b"\n" + authority.cert_pem
-        state.publish(state_dir / state.CA_BUNDLE, bundle)
+        # SSL_CERT_FILE may name this very bundle.
+        others = Path(roots).read_bytes().replace(authority.cert_pem, b"").rstrip()
+        state.publish(state_dir / state.CA_BUNDLE, others + b"\n" + authority.cert_pem)
         return authority
 
     @property

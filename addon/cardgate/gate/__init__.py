@@ -1,0 +1,12 @@
+"""The one decision, shared by every entry point.
+
+An engine carries bytes and nothing more. For each request it makes an `Exchange`, gives it what
+arrives from either side, and does what the exchange answers.
+"""
+
+from cardgate.gate.exchange import Exchange, Forward, Step
+from cardgate.gate.gate import Gate, Observer
+from cardgate.gate.place import Peer, Route
+from cardgate.gate.reply import Ended, Reply
+
+__all__ = ["Ended", "Exchange", "Forward", "Gate", "Observer", "Peer", "Reply", "Route", "Step"]

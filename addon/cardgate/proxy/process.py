@@ -1,0 +1,65 @@
+"""`cardgate run` as a child process."""
+
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import IO, Self
+
+from cardgate.model.state import CA_BUNDLE
+from cardgate.proxy.settings import SetupError
+
+
+class ProxyProcess:
+    """A context manager. Once ready, what the proxy prints goes to `stderr`, or to our own."""
+
+    url: str
+    ca_file: Path
+
+    def __init__(self, args: list[str], *, stderr: IO[bytes] | int | None = None) -> None:
+        self._args = args
+        self._stderr = sys.stderr.buffer if stderr is None else stderr
+
+    @property
+    def ca_bundle(self) -> Path:
+        return self.ca_file.with_name(CA_BUNDLE)
+
+    def __enter__(self) -> Self:
+        """Raises SetupError."""
+        # -P, so that nothing in the working folder is imported. In a session of its own, so
+        # that Ctrl-C reaches its client first.
+        command = [sys.executable, "-P", "-m", "cardgate", "run", "--listen", "127.0.0.1:0"]
+        self._process = subprocess.Popen(
+            [*command, *self._args, "--end-with-stdin"],
+            stdin=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+        assert self._process.stderr
+        said: list[str] = []
+        for raw in self._process.stderr:
+            line = raw.decode(errors="replace").rstrip()
+            name, value = line[:12].strip(), line[13:]
+            if name == "proxy":
+                self.url = value
+            elif name == "CA file":
+                self.ca_file = Path(value)
+            elif name == "ready":
+                self._copier = threading.Thread(target=self._copy, daemon=True)
+                self._copier.start()
+                return self
+            said.append(line.removeprefix("Error: "))
+        self._process.communicate()
+        raise SetupError("\n".join(said))
+
+    def __exit__(self, *_: object) -> None:
+        with self._process:
+            self._process.terminate()
+            self._process.wait()
+            self._copier.join()
+
+    def _copy(self) -> None:
+        for line in self._process.stderr or ():
+            if not isinstance(self._stderr, int):
+                self._stderr.write(line)
+                self._stderr.flush()

@@ -250,6 +250,7 @@ AMBIGUOUS_CALLS = [
     post("late in a batch", b'[1,{"method":"ping"},%b]' % CALL),
     post("method after deep nesting", b'{"a":%b%b,%b}' % (b"[" * 50_000, b"]" * 50_000, METHOD)),
     post("method after 2,000 keys", b"{%b%b}" % (b'"a":1,' * 2000, METHOD)),
+    method("a key of 20,000 characters", METHOD + b',"%b":1' % (b"k" * 20_000)),
     method("key Method", b'"Method":"SendMessage"'),
     method("key METHOD, escaped", rb'"\u004dETHOD":"SendMessage"'),
     method("duplicate method, A2A last", b'"method":"ping",' + METHOD),

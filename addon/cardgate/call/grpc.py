@@ -19,7 +19,7 @@ PREFIX = 5
 """A flag byte and a four-byte length come before each message."""
 COMPRESSED, WEB_TRAILERS = 0x01, 0x80
 
-_OTHER_CODEC = re.compile(rb"json|grpc[\w-]*\+(?!proto\b)", re.IGNORECASE)
+_OTHER_CODEC = re.compile(rb"json|grpc[\w-]{0,16}\+(?!proto\b)", re.IGNORECASE)
 _TASK_RESOURCE = re.compile(r"tasks/([^/]*)")
 _SENDS = {Operation.SEND_MESSAGE: "Send", Operation.SEND_STREAMING_MESSAGE: "Send"}
 _REQUESTS = {

@@ -6,7 +6,7 @@ MAX_MEMBERS = 1000
 """In each object that the gate reads. Parts, data and metadata are not counted."""
 MAX_TENANT = 1024
 MAX_VALUE = 16 * 1024
-"""Bytes of JSON in a method, tenant or webhook URL."""
+"""Bytes of JSON in a method, tenant or webhook URL, and characters in a key that is read."""
 MAX_CODINGS = 4
 
 MAX_ID = 256

@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Buffer, Iterable
 from functools import cache
+from itertools import islice
 
 import msgspec
 from msgspec import Raw
@@ -36,7 +37,7 @@ def members_of(text: Buffer) -> Members:
 
     def key(_: type, name: str) -> _Key:
         nonlocal count
-        count += 1
+        count += 1 if len(name) <= MAX_VALUE else MAX_MEMBERS + 1
         if count > MAX_MEMBERS:
             raise Ambiguous("too many")
         return _Key(name)
@@ -47,7 +48,8 @@ def members_of(text: Buffer) -> Members:
         raise Ambiguous(TOO_DEEP) from None
     except (msgspec.DecodeError, ValueError):
         if count > MAX_MEMBERS:
-            raise Ambiguous(f"An object has more than {MAX_MEMBERS} members.") from None
+            cause = f"An object has over {MAX_MEMBERS} keys, or one of over {MAX_VALUE} characters."
+            raise Ambiguous(cause) from None
         raise Ambiguous(
             "The body, or a part that must be, is not one strict JSON object."
         ) from None
@@ -61,9 +63,12 @@ def document_of(text: bytes) -> Members:
         return members_of(memoryview(text)[start:])
     except Ambiguous:
         # JavaScript writes half a surrogate pair when a text is cut inside an emoji.
-        mended, count = _LONE_SURROGATE.subn(rb"\\ufffd", text, MAX_MEMBERS)
-        if not count:
+        halves = list(islice(_LONE_SURROGATE.finditer(text), MAX_MEMBERS))
+        if not halves:
             raise
+        mended = bytearray(text)
+        for half in halves:
+            mended[half.start() : half.end()] = rb"\ufffd"
         return members_of(memoryview(mended)[start:])
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
+from pathlib import Path
 
 from cardgate.model.endpoint import Address
 from cardgate.policy import Policy
@@ -40,6 +41,8 @@ class Reach:
     """It is for an agent that a rule names, which `other_traffic.block` does not concern."""
     no_closer_than: Address | None = None
     """A card's address. Its keys may not come from a more private one."""
+    client_certs: tuple[tuple[str, Path], ...] = ()
+    """For a card fetch: the agent's host, with the certificate to show if it insists on one."""
 
     def forbids(self, host: str, address: Address) -> str | None:
         """Why `host` may not be dialled at `address`, if it may not."""

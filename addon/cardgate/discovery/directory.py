@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from cardgate.card import Card, Report, read_card
-from cardgate.dial import Dialer, Reach
+from cardgate.dial import Dialer
 from cardgate.discovery import failures, limits
 from cardgate.discovery.answer import Source
 from cardgate.discovery.candidates import candidates, fits, is_insecure
@@ -20,7 +20,7 @@ from cardgate.discovery.sharing import Busy, Flights
 from cardgate.discovery.shelf import Held, Need
 from cardgate.discovery.snapshots import Snapshots
 from cardgate.discovery.targets import Targets
-from cardgate.discovery.terms import own_interfaces, rule_for_card
+from cardgate.discovery.terms import own_interfaces, reach_for, rule_for_card
 from cardgate.model.catalogue import Code
 from cardgate.model.endpoint import Endpoint
 from cardgate.model.finding import Outcome, Trust
@@ -98,7 +98,7 @@ class Directory:
         try:
             card = await self._library.workshop.read(copy.url.host, copy.body)
             rule = query.rule if query else rule_for_card(card, copy.url, policy)
-            errand = Errand.begin(rule, Reach(policy, copy.remote, rule.listed))
+            errand = Errand.begin(rule, reach_for(policy, rule, copy.remote, copy.url))
             if query:
                 source = await self._public_source(query)
             else:
@@ -120,7 +120,7 @@ class Directory:
     async def _search(self, query: Query, policy: Policy, need: Need) -> Found:
         (endpoint, _), rule = query.target, query.rule
         sources = candidates(query, self._taught.get(query.target, query.tenant or ""))
-        errand = Errand.begin(rule, Reach(policy, query.remote, rule.listed), need)
+        errand = Errand.begin(rule, reach_for(policy, rule, query.remote, endpoint), need)
         search = Search(self._library, query, errand, sources)
         standing = await search.run()
         if standing:

@@ -3,6 +3,7 @@
 import asyncio
 import ssl
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -52,8 +53,11 @@ class _Handler(ResponseHandler):
 class _Connector(aiohttp.BaseConnector):
     """Makes the one connection of one fetch."""
 
-    def __init__(self, dialer: Dialer, endpoint: Endpoint, reach: Reach) -> None:
+    def __init__(
+        self, dialer: Dialer, endpoint: Endpoint, reach: Reach, client_cert: Path | None
+    ) -> None:
         super().__init__(force_close=True)
+        self._client_cert = client_cert
         self._dialer, self._endpoint, self._reach = dialer, endpoint, reach
         self._spent = False
         self.address: Address | None = None
@@ -73,7 +77,7 @@ class _Connector(aiohttp.BaseConnector):
             await self._loop.create_connection(
                 lambda: handler,
                 sock=sock,
-                ssl=self._dialer.tls() if secure else None,
+                ssl=self._dialer.tls(self._client_cert) if secure else None,
                 server_hostname=host if secure else None,
             )
         except ssl.SSLCertVerificationError as error:
@@ -96,9 +100,21 @@ class Fetcher:
     async def get(
         self, source: Source, reach: Reach, fields: Mapping[str, str]
     ) -> Answer | Failure:
-        """Raises Busy. No text of aiohttp's errors is passed on: it may quote the query."""
+        """Raises Busy. A client certificate is shown only to a host that will not talk without."""
+        got = await self._attempt(source, reach, fields, None)
+        # nginx completes the handshake, and then says 400.
+        refused = got.fault is Fault.NO_HTTP if isinstance(got, Failure) else got.status == 400
+        client_cert = dict(reach.client_certs).get(source.endpoint.host)
+        if refused and client_cert and source.endpoint.scheme == "https":
+            return await self._attempt(source, reach, fields, client_cert)
+        return got
+
+    async def _attempt(
+        self, source: Source, reach: Reach, fields: Mapping[str, str], client_cert: Path | None
+    ) -> Answer | Failure:
+        """No text of aiohttp's errors is passed on: it may quote the query."""
         patience = reach.policy.limits.discovery_timeout
-        connector = _Connector(self._dialer, source.endpoint, reach)
+        connector = _Connector(self._dialer, source.endpoint, reach, client_cert)
         fault: Fault | None = Fault.NO_HTTP
         try:
             async with asyncio.timeout(patience):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cardgate.card import Card, Report, check_card, key_set_urls
-from cardgate.dial import Dialer, Reach
+from cardgate.dial import Dialer
 from cardgate.discovery import failures
 from cardgate.discovery.answer import Source
 from cardgate.discovery.candidates import CARD_NAME, OLDER_NAME, candidates, fits, is_insecure
@@ -15,7 +15,7 @@ from cardgate.discovery.library import Library
 from cardgate.discovery.query import Query
 from cardgate.discovery.search import Search
 from cardgate.discovery.shelf import Held
-from cardgate.discovery.terms import rule_for_card, terms_for
+from cardgate.discovery.terms import reach_for, rule_for_card, terms_for
 from cardgate.model.endpoint import Endpoint
 from cardgate.model.finding import Finding, Verdict
 from cardgate.model.interface import Binding, Target
@@ -114,13 +114,15 @@ class Lookup:
 
     def _search(self, asked: Endpoint, rule: Rule, sources: list[Source] | None) -> Search:
         query = Query(Target(asked, Binding.JSONRPC), rule, False)
-        return Search(self._library, query, self._errand(rule), sources or candidates(query))
+        return Search(self._library, query, self._errand(rule, asked), sources or candidates(query))
 
-    def _errand(self, rule: Rule) -> Errand:
-        return Errand.begin(rule, Reach(self._policy, listed=rule.listed))
+    def _errand(self, rule: Rule, agent: Endpoint) -> Errand:
+        return Errand.begin(rule, reach_for(self._policy, rule, False, agent))
 
     async def _verify(self, held: Held[Card], rule: Rule) -> Assessment:
-        _, report, _ = await self._library.examiner.verify(held, self._errand(rule))
+        _, report, _ = await self._library.examiner.verify(
+            held, self._errand(rule, held.source.endpoint)
+        )
         return self._assess(report, rule)
 
     def _with_keys(self, rule: Rule) -> Rule:

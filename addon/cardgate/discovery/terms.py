@@ -1,6 +1,7 @@
 """What the policy has to say about a card."""
 
 from cardgate.card import Card, Terms
+from cardgate.dial import Reach
 from cardgate.discovery.limits import MAX_TARGETS_PER_CARD
 from cardgate.model.domain import host_matches, same_domain
 from cardgate.model.endpoint import Endpoint
@@ -33,3 +34,8 @@ def rule_for_card(card: Card, url: Endpoint, policy: Policy) -> Rule:
         if theirs.listed and is_at_home(interface.endpoint.host, url.host, theirs):
             return theirs
     return rule
+
+
+def reach_for(policy: Policy, rule: Rule, remote: bool, agent: Endpoint) -> Reach:
+    client_certs = ((agent.host, rule.client_cert),) if rule.client_cert else ()
+    return Reach(policy, remote, rule.listed, client_certs=client_certs)

@@ -3,7 +3,7 @@ UV := .tools/uv/bin/uv
 BIN := .venv/bin
 export UV_SYSTEM_CERTS := true
 
-.PHONY: install demo test lint lock
+.PHONY: install demo test lint bench soak fuzz lock
 install: .venv/.installed
 
 $(UV):
@@ -31,6 +31,12 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv/.dev
+	$(BIN)/python -m tests.bench.proxy $(ARGS)
+
+soak: .venv/.dev
+	$(BIN)/python -m tests.bench.soak $(ARGS)
 
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.12 --generate-hashes --no-header --no-annotate
 lock: | $(UV)

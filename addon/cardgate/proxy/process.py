@@ -35,9 +35,20 @@ class ProxyProcess:
             stderr=subprocess.PIPE,
             start_new_session=True,
         )
-        assert self._process.stderr
+        try:
+            self._await_ready()
+        except BaseException:
+            with self._process:
+                self._process.kill()
+                self._process.wait()
+            raise
+        self._copier = threading.Thread(target=self._copy, daemon=True)
+        self._copier.start()
+        return self
+
+    def _await_ready(self) -> None:
         said: list[str] = []
-        for raw in self._process.stderr:
+        for raw in self._process.stderr or ():
             line = raw.decode(errors="replace").rstrip()
             name, value = line[:12].strip(), line[13:]
             if name == "proxy":
@@ -45,11 +56,8 @@ class ProxyProcess:
             elif name == "CA file":
                 self.ca_file = Path(value)
             elif name == "ready":
-                self._copier = threading.Thread(target=self._copy, daemon=True)
-                self._copier.start()
-                return self
+                return
             said.append(line.removeprefix("Error: "))
-        self._process.communicate()
         raise SetupError("\n".join(said))
 
     def __exit__(self, *_: object) -> None:

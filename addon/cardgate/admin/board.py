@@ -40,7 +40,6 @@ class Board:
         self.expected = workers
         self.clock, self._steady_clock = clock, steady_clock
         self.started = clock()
-        self.draining = False
         self.counts: Counter[tuple[str, ...]] = Counter()
         self.timings = {name: Histogram() for name in TIMINGS}
         self.agents: dict[str, Fields] = {}
@@ -119,8 +118,6 @@ class Board:
     def trouble(self) -> str | None:
         """Why no traffic should be sent here, or None when ready."""
         live = self.live_workers
-        if self.draining:
-            return "draining"
         if not self.writable:
             return "the audit log cannot be written"
         if len(live) < self.expected:

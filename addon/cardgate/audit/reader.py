@@ -32,6 +32,7 @@ _ROTATED = re.compile(re.escape(AUDIT_LOG) + r"[.-][0-9][0-9_-]*(\.gz)?")
 # Spaces replace a write that a full disk cut short; a power cut can leave zeros.
 _FILLER = b" \0"
 _PROGRESS_LINES = 4096
+_LINE_END = ord("\n")
 _POLL = 0.2
 
 
@@ -104,13 +105,12 @@ def _lines(path: Path, progress: Progress | None) -> Iterator[bytes]:
             sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
         )
         lines = stack.enter_context(gzip.open(file)) if path.suffix == ".gz" else file
-        if progress is None or not file.seekable():
-            yield from lines
-            return
-        done = 0
+        done, is_seekable = 0, file.seekable()
         for number, line in enumerate(lines):
             yield line
-            if not number % _PROGRESS_LINES:
+            if line[-1] != _LINE_END:
+                return  # A record being written just now: its rest would pass for another line.
+            if not number % _PROGRESS_LINES and progress and is_seekable:
                 progress(file.tell() - done)
                 done = file.tell()
 
@@ -130,11 +130,11 @@ def scan(path: Path, progress: Progress | None = None) -> Iterator[Piece]:
 def in_order(paths: Iterable[Path]) -> list[Path]:
     """Each file once, oldest first. Pipes cannot be read twice, so they come last, as given."""
 
-    def began(path: Path) -> tuple[bool, str]:
+    def began(path: Path) -> tuple[bool, str, int]:
         if path == STDIN or not path.is_file():
-            return True, ""
+            return True, "", 0
         records = (record for _, _, record in _scan(islice(_lines(path, None), 100)) if record)
-        return next(((False, record["time"]) for record in records), (True, ""))
+        return next(((False, r["time"], r["seq"]) for r in records), (True, "", 0))
 
     return sorted({path.resolve(): path for path in paths}.values(), key=began)
 
@@ -170,7 +170,9 @@ def follow(
     """Like `read_sized`, but stays with the newest file across rotations. None marks a lull."""
     *earlier, live = in_order(paths)
     if live == STDIN or live.suffix == ".gz" or not live.is_file():
-        yield from read_sized(paths, progress, warn)
+        # The next read of a pipe may block, so each record is followed by a lull.
+        for item in read_sized(paths, progress, warn):
+            yield from (item, None)
         return
     yield from read_sized(earlier, progress, warn)
     with _reading(live):

@@ -105,7 +105,8 @@ class _Verifier:
             stretch = stretches.get(record["writer"])
             if record["event"] in SEALS:
                 link.is_sealed = self._check_seal(line, record, link, stretch)
-            if stretch is None or (link.is_sealed and "resumes" in record):
+            # `start` and the first seal after a rotation open a file, even among joined files.
+            if stretch is None or (link.is_sealed and "format" in record):
                 stretch = stretches[record["writer"]] = Stretch(record, link, self._fault)
                 self._chains[stretch.writer].append(stretch)
             else:

@@ -158,7 +158,7 @@ def _shown(record: Fields) -> Fields:
 
 def _names(cards: deque[Fields]) -> list[tuple[object, object]]:
     """What each card that the gate fetched calls its agent."""
-    names = {card["url"]: card.get("name") for card in cards if "id" not in card}
+    names = {card["url"]: card.get("name") for card in cards if card["url"] and "id" not in card}
     return [(_clip(url), _clip(name)) for url, name in names.items()][-MAX_AGENTS_REPORTED:]
 
 

@@ -121,6 +121,7 @@ def test_a_rules_card_url_is_the_only_candidate(gate, server):
     listed, unlisted = (server.agent(under="located.test") for _ in range(2))
     listed.publish(at=PRIVATE_CARD)
     unlisted.publish()
+    unlisted.serve(PRIVATE_CARD, Reply(status=404))
     assert gate.passes(gate.call(listed.rpc), listed)["card_url"] == listed.url(PRIVATE_CARD)
     gate.refuses(gate.call(unlisted.rpc), unlisted, "card.missing")
     assert listed.fetches() == unlisted.fetches() == []

@@ -229,7 +229,7 @@ class Client:
     def get(self, url, **options):
         return self.request("GET", url, **options)
 
-    def call(self, url, method="SendMessage", *, version="1.0", headers=(), **params):
+    def call(self, url, method="SendMessage", /, *, version="1.0", headers=(), **params):
         """A JSON-RPC call. `version=None` sends no A2A-Version."""
         fields = _with_version(version, headers)
         return self.request("POST", url, json=rpc(method, **params), headers=fields)

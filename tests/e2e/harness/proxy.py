@@ -130,6 +130,13 @@ class Proxy:
                 env=clean_environment(**self._env),
                 start_new_session=True,
             )
+        # If the test run is killed, this pipe closes and the proxy does not outlive it.
+        self._reaper = subprocess.Popen(
+            ["sh", "-c", f"read _; kill -KILL -{self.process.pid}"],
+            stdin=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
         try:
             if self.is_stock:
                 port = self.wait_console(r"proxy.* listening at 127\.0\.0\.1:(\d+)")[1]
@@ -149,7 +156,11 @@ class Proxy:
         """Returns the exit status. SIGKILL goes to the workers too."""
         if self.process.poll() is None:
             (os.killpg if number == SIGKILL else os.kill)(self.process.pid, number)
-        return self.process.wait(PATIENCE)
+        status = self.process.wait(PATIENCE)
+        self._reaper.kill()
+        self._reaper.wait()
+        self._reaper.stdin.close()
+        return status
 
     def restart(self, number=SIGTERM):
         """On the same port, with the same state. The console starts afresh."""

@@ -1,6 +1,7 @@
 """In CI every tool is installed, so a skipped test there is a test that was lost."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,7 @@ def _without_skip(report):
     if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
         reason = report.longrepr[2]
         # Other people's cards are kept beside the checkout, and cannot be installed.
-        if SHARED.is_dir() or "shared" not in reason:
+        if SHARED.is_dir() or not re.search("shared|published cards", reason):
             report.outcome = "failed"
             report.longrepr = f"CI allows no skip. {reason}"
     return report

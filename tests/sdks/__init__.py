@@ -4,8 +4,9 @@ server SETTINGS
     SETTINGS is a JSON list with an object for each agent: `host` (as advertised), and at will
     `bind` (127.0.0.1), `port` and `grpc_port` (0), `tls` (a PEM file with key and certificate),
     `key` (an ES256 key in PEM that signs the cards, as `test-key`), `extended` (the extended
-    card's description). It prints one line with the `url` and `grpc` of each, then a line for
-    each message that it executes, and runs until its standard input closes.
+    card's description), `compat` (a 1.x server also speaks 0.3, in JavaScript not over gRPC,
+    and its card requires a token). It prints one line with the `url` and `grpc` of each, then
+    a line for each message that it executes, and runs until its standard input closes.
 
 client (TARGET BINDING MODE)...
     TARGET is an agent's base URL or a card file. BINDING is JSONRPC, HTTP+JSON or GRPC. MODE

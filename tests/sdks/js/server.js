@@ -45,17 +45,20 @@ class Echo {
   }
 }
 
-function cardFor(urls, description) {
+function cardFor(urls, compat, description) {
   const bindings = { JSONRPC: `${urls.url}/rpc`, "HTTP+JSON": `${urls.url}/rest`, GRPC: urls.grpc };
   return a2a.AgentCard.fromJSON({
     name: "Écho",
     description,
     version: "1.0.0",
-    supportedInterfaces: Object.entries(bindings).map(([protocolBinding, url]) => ({
-      url,
-      protocolBinding,
-      protocolVersion: "1.0",
-    })),
+    supportedInterfaces: (compat ? ["1.0", "0.3"] : ["1.0"]).flatMap((protocolVersion) =>
+      Object.entries(bindings).map(([protocolBinding, url]) => ({
+        url,
+        protocolBinding,
+        protocolVersion,
+      })),
+    ),
+    securityRequirements: compat ? [{ schemes: { bearer: { list: ["echo"] } } }] : [],
     capabilities: { streaming: true, pushNotifications: true, extendedAgentCard: true },
     defaultInputModes: ["text/plain"],
     defaultOutputModes: ["text/plain"],
@@ -63,7 +66,8 @@ function cardFor(urls, description) {
   });
 }
 
-async function start({ host, bind = "127.0.0.1", port = 0, grpc_port = 0, tls, key, extended }) {
+async function start(settings) {
+  const { host, bind = "127.0.0.1", port = 0, grpc_port = 0, tls, key, compat = false } = settings;
   const pem = tls && readFileSync(tls);
   const app = express();
   const server = pem ? https.createServer({ key: pem, cert: pem }, app) : http.createServer(app);
@@ -80,17 +84,21 @@ async function start({ host, bind = "127.0.0.1", port = 0, grpc_port = 0, tls, k
   };
   const header = { alg: "ES256", kid: "test-key", typ: "JOSE" };
   const requestHandler = new sdk.DefaultRequestHandler(
-    cardFor(urls, "Repeats what it is told."),
+    cardFor(urls, compat, "Repeats what it is told."),
     new sdk.InMemoryTaskStore(),
     new Echo(),
     undefined,
     new sdk.InMemoryPushNotificationStore(),
     { send: async () => {} }, // webhooks are stored, and never called
-    async () => cardFor(urls, extended ?? "For members."),
+    async () => cardFor(urls, compat, settings.extended ?? "For members."),
     key && a2a.generateAgentCardSignature(createPrivateKey(readFileSync(key)), header),
   );
-  const options = { requestHandler, userBuilder: web.UserBuilder.noAuthentication };
-  app.use(`/${a2a.AGENT_CARD_PATH}`, web.agentCardHandler({ agentCardProvider: requestHandler }));
+  const legacyCompat = { enabled: compat };
+  const options = { requestHandler, legacyCompat, userBuilder: web.UserBuilder.noAuthentication };
+  app.use(
+    `/${a2a.AGENT_CARD_PATH}`,
+    web.agentCardHandler({ agentCardProvider: requestHandler, legacyCompat }),
+  );
   app.use("/rpc", web.jsonRpcHandler(options));
   app.use("/rest", web.restHandler(options));
   rpcServer.addService(

@@ -3,6 +3,8 @@
 import asyncio
 from pathlib import Path
 
+from a2a.compat.v0_3 import a2a_v0_3_pb2_grpc
+from a2a.compat.v0_3.grpc_handler import CompatGrpcHandler
 from a2a.helpers.proto_helpers import new_task_from_user_message
 from a2a.server.agent_execution import AgentExecutor
 from a2a.server.request_handlers import DefaultRequestHandler, GrpcHandler
@@ -41,7 +43,8 @@ def card_for(settings, description):
         "description": description,
         "version": "1.0.0",
         "supportedInterfaces": [
-            {"url": url, "protocolBinding": binding, "protocolVersion": "1.0"}
+            {"url": url, "protocolBinding": binding, "protocolVersion": version}
+            for version in (("1.0", "0.3") if settings.get("compat") else ("1.0",))
             for binding, url in urls.items()
         ],
         "capabilities": {"streaming": True, "pushNotifications": True, "extendedAgentCard": True},
@@ -49,6 +52,9 @@ def card_for(settings, description):
         "defaultOutputModes": ["text/plain"],
         "skills": [{"id": "echo", "name": "Echo", "description": "Repeats.", "tags": ["echo"]}],
     }
+    if settings.get("compat"):
+        fields["securitySchemes"] = {"bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}}
+        fields["securityRequirements"] = [{"schemes": {"bearer": {"list": ["echo"]}}}]
     card = ParseDict(fields, AgentCard())
     if "key" in settings:
         return create_agent_card_signer(Path(settings["key"]).read_bytes(), HEADER)(card)
@@ -65,10 +71,12 @@ def build(settings, rpc_server):
         extended_agent_card=card_for(settings, settings.get("extended", "For members.")),
     )
     a2a_pb2_grpc.add_A2AServiceServicer_to_server(GrpcHandler(handler), rpc_server)
+    if compat := settings.get("compat", False):
+        a2a_v0_3_pb2_grpc.add_A2AServiceServicer_to_server(CompatGrpcHandler(handler), rpc_server)
     return Starlette(
         routes=create_agent_card_routes(card)
-        + create_jsonrpc_routes(handler, "/rpc")
-        + create_rest_routes(handler, path_prefix="/rest")
+        + create_jsonrpc_routes(handler, "/rpc", enable_v0_3_compat=compat)
+        + create_rest_routes(handler, path_prefix="/rest", enable_v0_3_compat=compat)
     )
 
 

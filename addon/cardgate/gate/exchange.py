@@ -376,7 +376,7 @@ class Exchange:
             return gate.turn_away(finding, place.client, destination, request=request)
         decision = Decision.of(place, call, Verdict.refusing(finding))
         record = decision.record_of(call)
-        gate.note("call", record)
+        gate.write_refusal("call", record)
         return self._refusal(call, decision, record["id"])
 
     def _refusal(self, call: Call, decision: Decision, audit_id: str) -> Response:

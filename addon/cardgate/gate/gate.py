@@ -76,6 +76,13 @@ class Gate:
         for observer in self.observers:
             observer(event, fields)
 
+    def write_refusal(self, event: str, fields: dict[str, Any]) -> None:
+        """A refusal stands with or without its record, which can wait for the log to recover."""
+        try:
+            self.write(event, fields)
+        except AuditError:
+            self.note(event, fields)
+
     def place(
         self, peer: Peer, scheme: bytes, authority: bytes, target: bytes, fields: Fields
     ) -> Place | Response:
@@ -174,7 +181,7 @@ class Gate:
         """Refuse, whatever the mode and the overrides, and record it as `egress`."""
         verdict = Verdict.refusing(finding)
         record = _egress("refused", verdict, client, destination, audit_id)
-        self.note("egress", record)
+        self.write_refusal("egress", record)
         return refuse(call, verdict, Trust.NONE, record["id"], request)
 
     def judge_other(
@@ -197,7 +204,7 @@ class Gate:
 
 def failure(error: BaseException) -> Finding:
     if isinstance(error, AuditError):
-        return Finding(Code.INTERNAL_ERROR, f"The audit log cannot be written: {error}")
+        return Finding(Code.INTERNAL_ERROR, f"The proxy {error}.")
     log.error("The gate failed, so the request is refused.", exc_info=error)
     # The exception's text may quote the request, which does not belong in the audit log.
     return Finding(Code.INTERNAL_ERROR, f"The gate failed with {type(error).__name__}.")

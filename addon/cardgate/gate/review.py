@@ -69,7 +69,7 @@ class _Review:
     def refusal(self, verdict: Verdict, report: Report | None = None) -> Response:
         self.refused = True
         self.hold.release()
-        self.gate.note("card", self._record("refused", verdict, report))
+        self.gate.write_refusal("card", self._record("refused", verdict, report))
         return refuse(self.call, verdict, self.trust, self.audit_id, self.request)
 
     def tagged(self, headers: Headers, verdict: Verdict) -> Headers:

@@ -25,6 +25,13 @@ class Report:
     valid_until: float | None = None
     """When the key or the signature expires, and the card must be checked again."""
 
+_VIEW = (
+    "This copy was fetched without A2A-Version and does not verify, as happens with the JavaScript "
+    "server's 0.3 view. Its URLs are all in the verified card. Have the client send "
+    "A2A-Version: 1.0."
+)
+_NEW_KEY = "If the owner has a new key, confirm it with them and add it to the rule's keys."
+
 
 def check_card(card: Card, terms: Terms, key_sets: KeySets, now: float) -> Report:
     """`key_sets` holds, by URL, those of `key_set_urls` that could be fetched."""
@@ -48,13 +55,7 @@ def check_copy(
     proof = prove(card, terms, key_sets, now)
     matched_no_form = proof.trust is Trust.INVALID and proof.form is None
     if matched_no_form and versionless and verified and _is_view_of(card, verified):
-        proof = replace(
-            proof,
-            trust=Trust.UNVERIFIED,
-            cause="This copy was fetched without A2A-Version and does not verify, as happens with "
-            "the JavaScript server's 0.3 view. Its URLs are all in the verified card. Have the "
-            "client send A2A-Version: 1.0.",
-        )
+        proof = replace(proof, trust=Trust.UNVERIFIED, cause=_VIEW)
     return _report(card, terms, proof)
 
 
@@ -72,10 +73,10 @@ def _report(card: Card, terms: Terms, proof: Proof) -> Report:
         _note_trust(proof, notes)
     # Even for an unreadable card, so that waiving card.malformed does not waive these too.
     if terms.keys and proof.trust is not Trust.TRUSTED:
+        way_out = _VIEW if proof.cause is _VIEW else _NEW_KEY
         notes.add(
             Code.SIGNATURE_UNTRUSTED,
-            "The agent's rule lists keys, and none of them vouches for this card. If the owner has "
-            "a new key, confirm it with them and add it to the rule's keys.",
+            f"The agent's rule lists keys, and none of them vouches for this card. {way_out}",
         )
     if terms.pin is not None and terms.pin.lower() != card.digest:
         notes.add(

@@ -165,6 +165,16 @@ def _ends_at(address: Address, listener: Address) -> bool:
     return True
 
 
+def is_own_source(address: Address) -> bool:
+    """Whether this machine sends from `address`. It asks the routing table, and sends nothing."""
+    try:
+        with socket.socket(_family(address), socket.SOCK_DGRAM) as probe:
+            probe.connect((str(address), 9))
+            return ip_address(probe.getsockname()[0]) == address
+    except OSError:
+        return False
+
+
 async def _open(addresses: list[Address], port: int) -> Dialled:
     from aiohappyeyeballs import start_connection
 

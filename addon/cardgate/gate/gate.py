@@ -121,7 +121,10 @@ class Gate:
         return decision
 
     def client_of(self, peer: Peer) -> str | None:
-        return self.policy.identify(ip_address(peer.address), peer.authorization)
+        client = self.policy.identify(ip_address(peer.address), peer.authorization)
+        if client is None and peer.transparent and not peer.remote:
+            return self.policy.identify(ip_address("127.0.0.1"), None)
+        return client
 
     def admit(self, peer: Peer) -> str | Response:
         """The client's name, or its refusal."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cardgate.dial import Dialer, Reach
+from cardgate.dial.dialer import is_own_source
 from cardgate.dial.reach import is_own_host
 from cardgate.model.catalogue import Code
 from cardgate.model.endpoint import DEFAULT_PORTS, Endpoint, normal_host, split_authority
@@ -28,7 +29,9 @@ class Peer(NamedTuple):
 
     @property
     def remote(self) -> bool:
-        return not is_own_host(ip_address(self.address))
+        """A redirected connection from this machine has the source that its destination gave it."""
+        address = ip_address(self.address)
+        return not (is_own_host(address) or (self.transparent and is_own_source(address)))
 
 
 class Route(NamedTuple):

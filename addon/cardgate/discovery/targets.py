@@ -13,7 +13,10 @@ _GRPC, _JSONRPC = Binding.GRPC, Binding.JSONRPC
 
 
 class Targets[V]:
-    """A value for each interface. Finds what `Target.declared_by` would, in a few lookups."""
+    """A value for each interface. Finds what `Target.declared_by` would, in a few lookups.
+
+    Letter case makes no difference here, as it makes none to Express: `/RPC` reaches `/rpc`.
+    """
 
     def __init__(self, by_tenant: bool = False) -> None:
         self._by_tenant = by_tenant
@@ -34,12 +37,13 @@ class Targets[V]:
         """Among interfaces that share a URL, an index `by_tenant` prefers `tenant`'s."""
         endpoint, binding = target
         get = self._values.get
-        if binding is _GRPC and endpoint.path:
-            target = Target(endpoint.at(""), binding)
+        path = "" if binding is _GRPC else endpoint.path.lower()
+        if path != endpoint.path:
+            target = Target(endpoint.at(path), binding)
         value = (tenant is not None and get((target, tenant))) or get(target)
         if value or binding is _JSONRPC or binding is _GRPC:
             return value
-        parent, _, last = endpoint.path.rpartition("/")
+        parent, _, last = path.rpartition("/")
         if last and not (value := get(Target(endpoint.at(parent), binding))) and last == "v1":
             parent, _, last = parent.rpartition("/")
             return get(Target(endpoint.at(parent), binding)) if last else None
@@ -51,4 +55,4 @@ def _spellings(interface: Interface) -> Iterator[Target]:
     paths = [path, f"{path}/{interface.tenant}"] if interface.tenant else [path]
     for each_scheme in ("https", "http") if interface.bare else (scheme,):
         for each_path in [""] if interface.binding is _GRPC else paths:
-            yield Target(Endpoint(each_scheme, host, port, each_path), interface.binding)
+            yield Target(Endpoint(each_scheme, host, port, each_path.lower()), interface.binding)

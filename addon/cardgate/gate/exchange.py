@@ -198,7 +198,10 @@ class Exchange:
     def _finish(self, recogniser: Recogniser, body: bytes) -> Step:
         if len(body) > self._place.policy.limits.max_body:
             return self._too_large(recogniser)
-        if b"content-encoding" in self._request.fields and body:
+        fields = self._request.fields
+        if body and (
+            b"content-encoding" in fields or (body[0] == 1 and b"grpc-encoding" in fields)
+        ):
             # However short it is, it may inflate to `max_body`.
             return self._later(self._finish_long(recogniser, body))
         try:

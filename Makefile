@@ -38,6 +38,10 @@ bench: .venv/.dev
 soak: .venv/.dev
 	$(BIN)/python -m tests.bench.soak $(ARGS)
 
+fuzz: .venv/.dev
+	$(UV) pip install --quiet --python .venv --target .tools/fuzz 'atheris==3.1.0'
+	PYTHONPATH=.tools/fuzz $(BIN)/python -m tests.fuzz.run $(or $(ARGS),600)
+
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.12 --generate-hashes --no-header --no-annotate
 lock: | $(UV)
 	$(COMPILE) pyproject.toml -o requirements.txt

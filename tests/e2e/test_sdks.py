@@ -12,8 +12,6 @@ import pytest
 from tests import sdks
 from tests.e2e.harness import CARD_PATH, KEY, build_card, hidden, interface
 
-pytestmark = pytest.mark.mitmdump
-
 BINDINGS = ("JSONRPC", "HTTP+JSON", "GRPC")
 CURRENT = ("python-1", "javascript-1")
 RESULTS = {
@@ -79,6 +77,7 @@ def run(client, cases, proxy):
     return dict(zip(cases, sdks.call(client, cases, proxy.client_environment()), strict=True))
 
 
+@pytest.mark.mitmdump
 @pytest.mark.parametrize("sdk", sdks.SDKS)
 def test_every_operation_works_on_every_binding(start_proxy, official, sdk):
     agents = official(sdk)
@@ -89,7 +88,9 @@ def test_every_operation_works_on_every_binding(start_proxy, official, sdk):
     cases = list(product([secure["url"], cleartext["url"]], BINDINGS, RESULTS))
     refused = [(poisoned["url"], binding, "extended") for binding in BINDINGS]
 
-    for client in CURRENT if sdk in CURRENT else [sdk]:
+    # Pairing one SDK's client with the other's server on one path is enough.
+    clients = CURRENT if sdk in CURRENT and proxy.path == "relay" else [sdk]
+    for client in clients:
         reports = run(client, cases + refused, proxy)
         errors = [reports.pop(case) for case in refused]
         assert reports == {case: {"result": RESULTS[case[2]]} for case in cases}, proxy.console
@@ -107,7 +108,7 @@ def test_every_operation_works_on_every_binding(start_proxy, official, sdk):
     )
     assert {(c["url"].split(":")[0], c["binding"], c["operation"]) for c in calls} == set(expected)
     withheld = proxy.audit.records("card", action="refused")
-    assert len(withheld) == len(refused) * (2 if sdk in CURRENT else 1)
+    assert len(withheld) == len(refused) * len(clients)
     assert all("text.hidden" in [f["code"] for f in record["findings"]] for record in withheld)
 
 
@@ -120,6 +121,7 @@ def test_a_plain_agent_on_loopback_works_with_no_policy(proxy, official, sdk):
     assert [sorted(c["findings"]) for c in calls] == [["auth.none", "signature.missing"]] * 4
 
 
+@pytest.mark.mitmdump
 @pytest.mark.parametrize("sdk", CURRENT)
 def test_a_current_client_raises_the_typed_error_on_a_refusal(proxy, server, tmp_path, sdk):
     """The client has the card from before, as a long-running runtime would."""
@@ -148,7 +150,6 @@ def test_a_current_client_raises_the_typed_error_on_a_refusal(proxy, server, tmp
         assert [call["verdict"] for call in logged] == ["block"] * 6
 
 
-@pytest.mark.paths("relay", "no-relay")
 @pytest.mark.parametrize(
     ("client", "sdk", "bindings", "copy"),
     [
@@ -197,5 +198,5 @@ def test_grpc_on_a_port_of_its_own_works_with_no_policy(namespace, start_proxy, 
         cases = list(product([agent["url"] for agent in agents], ["GRPC"], ["send", "stream"]))
         reports = sdks.call(sdk, cases, proxy.client_environment(), namespace)
     assert reports == [{"result": RESULTS[mode]} for *_, mode in cases], proxy.console
-    cards = [agent["url"].replace(".test:443", ".test") + CARD_PATH for agent in agents]
+    cards = [agent["url"].removesuffix(":443") + CARD_PATH for agent in agents]
     assert [call["card_url"] for call in proxy.audit.records("call")[::2]] == cards

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import socket
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from time import monotonic, time
@@ -124,7 +125,7 @@ def _close_all(handler: mode_servers.ProxyConnectionHandler) -> None:
         if isinstance(io.writer, asyncio.StreamWriter):
             io.writer.transport.abort()
         elif io.writer:
-            io.writer.close()
+            io.writer.close()  # type: ignore[no-untyped-call]
         if io.handler:
             io.handler.cancel("closed by cardgate")
 
@@ -159,7 +160,7 @@ class _Handler(mode_servers.ProxyConnectionHandler):
         mode: mode_specs.ProxyMode,
         peer: Peer | None = None,
     ) -> None:
-        super().__init__(master, reader, writer, options, mode)
+        super().__init__(master, reader, writer, options, mode)  # type: ignore[no-untyped-call]
         self.engine = mitm.engine
         self.shown = mitm.authority is None
         self.carrier: Carrier | None = None
@@ -168,14 +169,16 @@ class _Handler(mode_servers.ProxyConnectionHandler):
         self.timeout_watchdog.timeout = self.engine.gate.policy.limits.idle_timeout  # type: ignore[assignment]
         self._mitm, self._peer = mitm, peer
         self._draining: set[Connection] = set()
-        self._gone = False
+        self._gone = self._flushing = False
 
     @property
     def busy(self) -> bool:
+        if self._gone:
+            return self._flushing
         return bool(self.carrier and self.carrier.busy) or self._unwritten(self.client) > 0
 
     def tick(self, now: float) -> None:
-        if self.due is not None and self.due < now:
+        if self.due is not None and self.due < now and not self._unwritten(self.client):
             self.abort()
         elif self.carrier and (self.carrier.overdue or self.engine.draining):
             self.engine.spawn(self.server_event(Nudge()))
@@ -183,6 +186,7 @@ class _Handler(mode_servers.ProxyConnectionHandler):
     def abort(self) -> None:
         if self.carrier:
             self.carrier.abandon()
+        self._flushing = False
         _close_all(self)
 
     async def handle_client(self) -> None:
@@ -197,22 +201,55 @@ class _Handler(mode_servers.ProxyConnectionHandler):
         context.layers.clear()
         self.layer = _Root(context, self, peer)
         self.engine.connections.add(self)
+        writer = self._writer(self.client)
         try:
             await super().handle_client()
         finally:
-            self._gone = True
-            self.engine.connections.discard(self)
+            self._gone, self.due = True, None
             if self.carrier:
                 self.carrier.abandon()
             # mitmproxy leaves open what a cancelled task had not yet begun to read.
             for io in self.transports.values():
                 if io.writer:
                     io.writer.close()
+            if writer and self._flushing:
+                self.engine.spawn(self._see_off(writer))
+            else:
+                self.engine.connections.discard(self)
+
+    async def _see_off(self, writer: asyncio.StreamWriter) -> None:
+        """The end of a response is still to be written: a drain waits for it, but not for ever."""
+        with suppress(OSError):
+            async with asyncio.timeout(self.timeout_watchdog.timeout):
+                await writer.wait_closed()
+        writer.transport.abort()
+        self.engine.connections.discard(self)
+
+    def close_connection(self, connection: Connection, half_close: bool = False) -> None:
+        writer = self._writer(connection)
+        if half_close and writer and not writer.can_write_eof():
+            return None  # asyncio's TLS cannot, and would raise.
+        if writer and not half_close and self._unwritten(connection):
+            if connection is self.client:
+                self._flushing = True
+            else:  # asyncio would keep the socket for as long as the server does not read.
+                asyncio.get_running_loop().call_later(PATIENCE, writer.transport.abort)
+        if writer and not half_close and self.transports[connection].handler is None:
+            connection.state = ConnectionState.CLOSED
+            return writer.close()  # mitmproxy raises if nothing reads the connection yet.
+        super().close_connection(connection, half_close)
+
+    def was_reset(self, connection: Connection) -> bool:
+        io = self.transports.get(connection)
+        return bool(io and isinstance(io.reader, asyncio.StreamReader) and io.reader.exception())
 
     async def handle_hook(self, hook: commands.StartHook) -> None:
         if isinstance(hook, Await):
             with self.timeout_watchdog.disarm():
-                hook.result = await hook.work
+                try:
+                    hook.result = await hook.work
+                except Exception as error:
+                    hook.error = error
             return
         try:
             if self.shown:
@@ -235,6 +272,8 @@ class _Handler(mode_servers.ProxyConnectionHandler):
     async def open_connection(self, command: commands.OpenConnection) -> None:
         server, reader = command.connection, asyncio.StreamReader()
         server.timestamp_start = time()
+        # mitmproxy's tasks start eagerly, before it has entered this one in `transports`.
+        await asyncio.sleep(0)
         try:
             if not isinstance(command, Dial) or self._gone:
                 raise OSError("the gate has not allowed this connection")
@@ -254,8 +293,14 @@ class _Handler(mode_servers.ProxyConnectionHandler):
         is_h2 = session.selected_alpn_protocol() == "h2" if session else command.h2
         server.alpn = b"h2" if is_h2 else b"http/1.1"
         server.state, server.peername = ConnectionState.OPEN, transport.get_extra_info("peername")
-        await self.server_event(events.OpenConnectionCompleted(command, None))
-        await self.handle_connection(server)
+        try:
+            await self.server_event(events.OpenConnectionCompleted(command, None))
+            await self.handle_connection(server)
+        finally:
+            # If this task is cancelled between two reads, mitmproxy does not clean up.
+            if self.transports.pop(server, None):
+                writer.close()
+                await self.server_event(events.ConnectionClosed(server))
 
     async def handle_connection(self, connection: Connection) -> None:
         _reading.set(connection)
@@ -274,10 +319,8 @@ class _Handler(mode_servers.ProxyConnectionHandler):
         writer = self._writer(connection)
         if writer is None or writer.is_closing():
             return False
-        if (
-            writer.transport.get_write_buffer_size()
-            <= writer.transport.get_write_buffer_limits()[1]
-        ):
+        unwritten = writer.transport.get_write_buffer_size()
+        if not unwritten or unwritten <= writer.transport.get_write_buffer_limits()[1]:
             return False
         if connection not in self._draining:
             self._draining.add(connection)

@@ -1,31 +1,31 @@
-"""One client's HTTP connection: its streams, its connections to servers, and their pace."""
+"""One client's HTTP connection, in place of mitmproxy's HttpLayer: its streams and their pace."""
 
 from collections.abc import Callable
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
-from mitmproxy.connection import Connection, Server
+from mitmproxy.connection import Connection
 from mitmproxy.proxy import commands, events, layer
 from mitmproxy.proxy.context import Context
-from mitmproxy.proxy.layers import http as stock
-from mitmproxy.proxy.layers.http._events import ErrorCode, ResponseProtocolError
 
-from cardgate.gate import Peer, Route
+from cardgate.gate import Ended, Peer, Route
 from cardgate.model.catalogue import Code
 from cardgate.model.finding import Finding
-from cardgate.model.limits import MAX_BACKLOG, PATIENCE
-from cardgate.proxy.internals.codecs import (
-    ClientCodec,
-    ClientHttp1,
-    ClientHttp2,
-    ServerCodec,
-    ServerHttp1,
-    ServerHttp2,
-)
-from cardgate.proxy.internals.link import Commands, Dial, Link, Nudge, Switch
-from cardgate.proxy.internals.stream import GetServer, Stream
+from cardgate.model.limits import PATIENCE
+from cardgate.proxy.internals.http1 import ClientHttp1, ServerHttp1
+from cardgate.proxy.internals.http2 import ClientHttp2
+from cardgate.proxy.internals.link import Commands, Link, Nudge, Switch
+from cardgate.proxy.internals.outbox import Outbox
+from cardgate.proxy.internals.parts import Head, Parts, RequestPart, ResponsePart
+from cardgate.proxy.internals.pool import Pool
+from cardgate.proxy.internals.request import Outbound
+from cardgate.proxy.internals.response import Inbound
+from cardgate.proxy.internals.stream import Channel, Stream
 
 type FirstLayer = Callable[[Context, Link, Peer, Route | None], layer.Layer]
+
+_SERVER_FIRST = 0.25
+"""Seconds without a body after which a gRPC client is taken to be waiting for its server."""
 
 _NOT_HTTP = Finding(
     Code.DESTINATION_DENIED,
@@ -34,177 +34,152 @@ _NOT_HTTP = Finding(
 )
 
 
-class _Gone(layer.Layer):
-    def _handle_event(self, event: events.Event) -> Commands:
-        yield from ()
+class _Ways(NamedTuple):
+    out: Outbound
+    back: Inbound
 
 
-class _Connections(dict[Connection, layer.Layer]):
-    """Forgets closed connections, which mitmproxy keeps for as long as the client stays."""
-
-    def __init__(self, context: Context) -> None:
-        self._gone = _Gone(context.fork())
-
-    def __missing__(self, connection: Connection) -> layer.Layer:
-        return self._gone
-
-
-class _Dialling(layer.Layer):
-    def __init__(self, context: Context, http: "Http", route: Route) -> None:
-        super().__init__(context)
-        self._http, self._route = http, route
-        self._codec: ServerCodec | None = None
-
-    def _handle_event(self, event: events.Event) -> Commands:
-        server, http = self.context.server, self._http
-        if self._codec:
-            yield from self._codec.handle_event(event)
-        elif isinstance(event, events.Start):
-            error = yield Dial(server, self._route, h2=isinstance(http.codec, ClientHttp2))
-            if error:
-                http.forget(server)
-            else:
-                self._codec = (ServerHttp2 if server.alpn == b"h2" else ServerHttp1)(self.context)
-                http.connections[server] = http.codecs[server] = self._codec
-                yield from self._codec.handle_event(event)
-            yield stock.RegisterHttpConnection(server, error)
-
-
-class Http(Switch, stock.HttpLayer):
-    streams: dict[int, Stream]  # type: ignore[assignment]
-
+class Http(Switch):
     def __init__(self, context: Context, link: Link, peer: Peer, first_layer: FirstLayer) -> None:
-        mode = stock.HTTPMode.transparent if peer.tunnel else stock.HTTPMode.regular
-        super().__init__(context, mode)
-        self.link, self.peer = link, peer
-        self.codec: ClientCodec
-        if context.client.alpn == b"h2":
-            self.codec = ClientHttp2(context.fork())
+        super().__init__(context)
+        self._link, self._first_layer = link, first_layer
+        self._outbox = outbox = Outbox(link)
+        self._client: ClientHttp1 | ClientHttp2
+        if is_h2 := context.client.alpn == b"h2":
+            self._client = ClientHttp2(context.client, outbox, link)
         else:
-            self.codec = ClientHttp1(context.fork(), link, self._not_http)
-        self.connections = _Connections(context)
-        self.connections[context.client] = self.codec
-        self.codecs: dict[Connection, ServerCodec] = {}
-        self.stalled: set[Stream] = set()
-        """Streams with request data that the server cannot take yet."""
-        self.tunnel: tuple[Peer, Route | None] | None = None
-        """Set by the stream that accepts a CONNECT."""
-        self._routes: dict[Connection, Route] = {}
-        self._first_layer = first_layer
+            self._client = ClientHttp1(
+                context.client, outbox, link, lambda: link.engine.gate.cut_off(peer, _NOT_HTTP)
+            )
+        self._pool = Pool(outbox, is_h2)
+        self._channel = Channel(context, link, peer, outbox, self._client, self._pool)
+        self._streams: dict[int, _Ways] = {}
+        self._stalled: set[Outbound] = set()
+        self._silent: list[Outbound] = []
+        self._sleeping: dict[commands.Command, Outbound] = {}
 
     @property
     def busy(self) -> bool:
-        codec = self.codec
-        unsent = isinstance(codec, ClientHttp2) and any(codec.h2_conn.stream_buffers.values())
-        return unsent or bool(self.streams)
+        client = self._client
+        return bool(self._streams) or (isinstance(client, ClientHttp2) and client.has_unsent)
 
     @property
     def overdue(self) -> bool:
-        return any(stream.overdue for stream in self.streams.values())
+        return any(out.overdue for out, _ in self._streams.values())
 
     def blocks(self, connection: Connection) -> bool:
-        codec = self.connections[connection]
-        if isinstance(codec, ClientHttp1):
-            return len(codec.buf) > MAX_BACKLOG or self._request_congested(codec.stream_id)
-        return isinstance(codec, ServerHttp1) and self._response_congested(codec.stream_id or -1)
+        """HTTP/2 is never blocked as a whole: its streams are paced by their windows."""
+        client = self._client
+        if connection is client.connection:
+            return isinstance(client, ClientHttp1) and (
+                client.overfed or self._request_congested(client.stream_id)
+            )
+        server = self._pool.codecs.get(connection)
+        return isinstance(server, ServerHttp1) and self._response_congested(server.stream_id)
 
     def abandon(self) -> None:
-        for stream in self.streams.values():
-            stream.abandon()
+        self._client.open = False
+        for out, _ in self._streams.values():
+            out.stream.abandon(Ended.CLIENT_CLOSED)
 
-    def forget(self, server: Connection) -> None:
-        for table in (self.connections, self.codecs, self._routes):
-            table.pop(server, None)
+    def handle_event(self, event: events.Event) -> Commands:
+        """This layer never stands still, so it does without Layer's pausing."""
+        return (self._successor.handle_event if self._successor else self._handle_event)(event)
 
     def _handle_event(self, event: events.Event) -> Commands:
         if isinstance(event, events.ConnectionEvent):
-            yield from self.event_to_child(self.connections[event.connection], event)
-            if isinstance(event, events.ConnectionClosed) and event.connection in self.codecs:
-                yield from self._server_closed(event.connection)
+            self._on_connection(event)
         elif isinstance(event, events.CommandCompleted):
-            yield from self.event_to_child(self.command_sources.pop(event.command), event)
-        elif isinstance(event, events.Start):
-            self.link.carrier = self
-            if isinstance(self.codec, ClientHttp2):
-                self.link.due = None
-            yield from self.event_to_child(self.codec, event)
+            self._on_completed(event)
         elif isinstance(event, Nudge):
-            yield from self._nudge([stream for stream in self.streams.values() if stream.overdue])
-            if self.link.engine.draining and isinstance(self.codec, ClientHttp2):
-                yield from self.codec.dismiss()
-        if self.tunnel:
-            yield from self._enter(*self.tunnel)
+            self._on_nudge()
+        elif isinstance(event, events.Start):
+            self._link.carrier = self
+        # A write makes room, which may let more move.
+        while True:
+            yield from self._outbox.flush()
+            self._move_on()
+            if not self._outbox:
+                break
+        if self._channel.tunnel:
+            yield from self._enter(*self._channel.tunnel)
+
+    def _on_connection(self, event: events.ConnectionEvent) -> None:
+        connection, client = event.connection, self._client
+        data = event.data if isinstance(event, events.DataReceived) else None
+        if connection is client.connection:
+            self._from_client(client.closed() if data is None else client.receive(data))
+        elif (server := self._pool.codecs.get(connection)) is None:
+            return
+        elif data is None:
+            self._from_server(server.closed(not self._link.was_reset(connection)))
+            self._pool.forget(connection, OSError("the connection was closed"))
         else:
-            yield from self._settle()
+            self._from_server(server.receive(data))
+            self._pool.heard_from(server)
 
-    def _settle(self) -> Commands:
-        """Move on whatever waited for room."""
-        if self.stalled:
-            yield from self._nudge(list(self.stalled))
-        if isinstance(self.codec, ClientHttp2):
-            if self.codec.h2_conn.owed:
-                yield from self.codec.repay(self._request_congested)
-            for codec in list(self.codecs.values()):
-                if isinstance(codec, ServerHttp2) and codec.h2_conn.owed:
-                    yield from codec.repay(self._response_congested)
+    def _from_client(self, parts: Parts[RequestPart]) -> None:
+        for stream_id, part in parts:
+            if isinstance(part, Head):
+                stream = Stream(self._channel, stream_id, part.message)
+                out = Outbound(stream, self._stalled, self._silent)
+                self._streams[stream_id] = _Ways(out, Inbound(stream))
+            if ways := self._streams.get(stream_id):
+                ways.out.receive(part)
 
-    def _nudge(self, streams: list[Stream]) -> Commands:
-        for stream in streams:
-            if not stream._paused:
-                yield from self.event_to_child(stream, Nudge())
+    def _from_server(self, parts: Parts[ResponsePart]) -> None:
+        for stream_id, part in parts:
+            if ways := self._streams.get(stream_id):
+                ways.back.receive(part)
+
+    def _on_completed(self, event: events.CommandCompleted) -> None:
+        if stream := self._channel.paused.pop(id(event.command), None):
+            stream.resume()
+        elif out := self._sleeping.pop(event.command, None):
+            out.stream.run(out.open_early())
+        elif isinstance(event, events.OpenConnectionCompleted):
+            error: Any = event.reply
+            self._pool.dialled(event.command.connection, error)
+
+    def _on_nudge(self) -> None:
+        for out, _ in self._streams.values():
+            if out.overdue and not out.stream.paused:
+                out.stream.run(out.expire())
+        if self._link.engine.draining and isinstance(self._client, ClientHttp2):
+            self._client.dismiss()
+
+    def _move_on(self) -> None:
+        """Whatever waited for room, or for the stream before it."""
+        client, finished = self._client, self._channel.finished
+        for out in list(self._stalled):
+            out.pump()
+        if isinstance(client, ClientHttp2):
+            client.repay(self._request_congested)
+            for server in self._pool.multiplexed:
+                server.repay(self._response_congested)
+            while self._silent:
+                if (out := self._silent.pop()).may_open_early:
+                    self._sleeping[wakeup := commands.RequestWakeup(_SERVER_FIRST)] = out
+                    self._outbox.put(wakeup)
+        elif client.resumable:
+            client.resumable = False
+            self._from_client(client.receive(b""))
+        while finished:
+            self._streams.pop(finished.pop(), None)
 
     def _request_congested(self, stream_id: int) -> bool:
-        stream = self.streams.get(stream_id)
-        return stream is not None and (stream.behind or stream in self.stalled)
+        ways = self._streams.get(stream_id)
+        return ways is not None and ways.out.congested
 
     def _response_congested(self, stream_id: int) -> bool:
-        stream = self.streams.get(stream_id)
-        return stream is not None and (
-            stream.behind
-            or self.codec.buffered(stream_id)
-            or self.link.backed_up(self.context.client)
-        )
-
-    def _server_closed(self, server: Connection) -> Commands:
-        self.forget(server)
-        yield commands.CloseConnection(server)
-        for stream in [stream for stream in self.streams.values() if stream.server is server]:
-            closed = ResponseProtocolError(stream.id, "closed", ErrorCode.GENERIC_SERVER_ERROR)
-            yield from self.event_to_child(stream, closed)
+        ways = self._streams.get(stream_id)
+        return ways is not None and ways.back.congested
 
     def _enter(self, peer: Peer, route: Route | None) -> Commands:
-        assert isinstance(self.codec, ClientHttp1)
-        for server in self.codecs:
-            yield commands.CloseConnection(server)
-        self.link.carrier, self.link.due = None, monotonic() + PATIENCE
+        assert isinstance(self._client, ClientHttp1)
+        self._pool.close()
+        yield from self._outbox.flush()
+        self._link.carrier, self._link.due = None, monotonic() + PATIENCE
         self.context.server.address = peer.tunnel
-        inside = self._first_layer(self.context, self.link, peer, route)
-        yield from self.become(inside, bytes(self.codec.buf).lstrip(b"\r\n"))
-
-    def _not_http(self) -> None:
-        self.link.engine.gate.cut_off(self.peer, _NOT_HTTP)
-
-    def make_stream(self, stream_id: int) -> Commands:
-        self.streams[stream_id] = Stream(self.context.fork(), self, stream_id)
-        yield from ()
-
-    def get_connection(self, event: Any, *, reuse: bool = True) -> Commands:
-        assert isinstance(event, GetServer)
-        for server, route in list(self._routes.items()) if reuse else ():
-            codec = self.codecs.get(server)
-            if route != event.route:
-                if codec and not any(s.server is server for s in self.streams.values()):
-                    yield commands.CloseConnection(server)
-                    self.forget(server)
-            elif server in self.waiting_for_establishment:
-                self.waiting_for_establishment[server].append(event)
-                return
-            elif codec and codec.available and server.connected:
-                found = stock.GetHttpConnectionCompleted(event, (server, None))
-                yield from self.event_to_child(self.command_sources.pop(event), found)
-                return
-        context = self.context.fork()
-        context.server = Server(address=event.address, tls=event.tls)
-        self._routes[context.server] = event.route
-        self.waiting_for_establishment[context.server].append(event)
-        yield from self.event_to_child(_Dialling(context, self, event.route), events.Start())
+        inside = self._first_layer(self.context, self._link, peer, route)
+        yield from self.become(inside, self._client.unread.lstrip(b"\r\n"))

@@ -17,13 +17,14 @@ class Nudge(events.Event):
     """Time has passed, or a write buffer has emptied."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Await(commands.StartHook):
     """Blocks its layer until `work` is done. No addon sees it."""
 
     name = "cardgate_await"
     work: Awaitable[Any]
     result: Any = None
+    error: Exception | None = None
 
 
 class Dial(commands.OpenConnection):
@@ -63,6 +64,9 @@ class Link(Protocol):
 
     def backed_up(self, connection: Connection) -> bool:
         """Whether writes to `connection` pile up. If so, a `Nudge` follows when they have gone."""
+
+    def was_reset(self, connection: Connection) -> bool:
+        """mitmproxy reports a reset as it does an orderly close."""
 
 
 class Switch(layer.Layer):

@@ -2,12 +2,13 @@
 
 import re
 import time
+from collections.abc import Iterable
 
 from mitmproxy import http
 from mitmproxy.net.http.validate import validate_headers
 
-from cardgate.gate import Forward
-from cardgate.gate.headers import without
+from cardgate.gate import Forward, Reply
+from cardgate.gate.headers import CREDENTIALS, without
 from cardgate.model.http import Headers, Response, fields_of
 from cardgate.proxy import http1
 from cardgate.proxy.engine import Engine
@@ -15,7 +16,10 @@ from cardgate.proxy.engine import Engine
 _METHOD = re.compile(rb"[A-Za-z_-]+")
 _TARGET = re.compile(rb"\*|/[^\x00-\x20\x7f]*")
 _LINE_BREAK = re.compile(rb"[\0\r\n]")
-_MARKS = {"block": ":no_entry:", "tag": ":warning:"}
+_NEVER_TRAILERS = CREDENTIALS | {  # RFC 9110 6.5.1
+    *(b"host", b"a2a-version", b"proxy-authorization", b"x-http-method-override"),
+    *(b"content-length", b"transfer-encoding", b"content-encoding", b"content-type"),
+}
 
 
 def fault_in(request: http.Request) -> str | None:
@@ -27,7 +31,7 @@ def fault_in(request: http.Request) -> str | None:
         return "a header's name, Content-Length or Transfer-Encoding is not valid"
     if request.headers.get("transfer-encoding", "chunked").lower() != "chunked":
         return "the only Transfer-Encoding that can be inspected is chunked"
-    if has_line_break(request.headers):
+    if _has_line_break(request.headers.fields):
         return "a header's value holds a line break"
     if data.method == b"CONNECT":
         return None
@@ -39,14 +43,14 @@ def fault_in(request: http.Request) -> str | None:
     return None
 
 
-def has_line_break(headers: http.Headers) -> bool:
-    return _LINE_BREAK.search(b"".join([value for _, value in headers.fields])) is not None
+def _has_line_break(headers: Iterable[tuple[bytes, bytes]]) -> bool:
+    return _LINE_BREAK.search(b"".join([value for _, value in headers])) is not None
 
 
 def fingerprint(request: http.Request) -> tuple[object, ...]:
-    """Differs if an addon has changed the request."""
+    """Differs if an addon has changed the request's head."""
     d = request.data
-    return d.method, d.scheme, d.authority, d.path, d.headers.fields, d.content
+    return d.method, d.scheme, d.authority, d.path, d.headers.fields
 
 
 def outgoing(
@@ -57,11 +61,10 @@ def outgoing(
     target, version, authority = data.path, data.http_version, b""
     if to_h2:
         authority = fields_of(headers)[b"host"]
-        headers = _lower(without(headers, (b"host",)))
     else:
         if request.is_http2:
-            version, headers = b"HTTP/1.1", _for_http1(headers, length)
-        target, headers = engine.addressed(route, target, headers)
+            version, headers = b"HTTP/1.1", _with_one_cookie(headers)
+        target, headers = engine.addressed(route, target, _framed(headers, length))
     scheme = b"https" if route.tls else b"http"
     return http.Request(
         *(route.host, route.port, data.method, scheme, authority, target, version),
@@ -69,45 +72,33 @@ def outgoing(
     )
 
 
-def _for_http1(headers: Headers, length: int | None) -> Headers:
+def _with_one_cookie(headers: Headers) -> Headers:
     cookies = [value for name, value in headers if name.lower() == b"cookie"]
     if len(cookies) > 1:  # RFC 9113 8.2.3
         headers = [*without(headers, (b"cookie",)), (b"cookie", b"; ".join(cookies))]
-    # mitmproxy would send the body unframed, and the server would run it as another request.
-    if b"content-length" in fields_of(headers) or length == 0:
+    return headers
+
+
+def _framed(headers: Headers, length: int | None) -> Headers:
+    """mitmproxy sends HTTP/2's bodies unframed, and the server runs them as further requests."""
+    fields = fields_of(headers)
+    if b"content-length" in fields or b"transfer-encoding" in fields or length == 0:
         return headers
     if length is None:
         return [*headers, (b"transfer-encoding", b"chunked")]
     return [*headers, (b"content-length", b"%d" % length)]
 
 
-def _lower(headers: Headers) -> Headers:
-    return [(name.lower(), value) for name, value in headers]
-
-
-def set_headers(response: http.Response, headers: Headers) -> None:
-    response.headers.fields = tuple(_lower(headers) if response.is_http2 else headers)
+def request_trailers(trailers: Headers, forward: Forward) -> Headers:
+    """Some servers merge trailers into the headers, on which the verdict rests."""
+    if not trailers or type(forward.reply) is not Reply or _has_line_break(trailers):
+        return []
+    return without(trailers, _NEVER_TRAILERS)
 
 
 def local(response: Response, h2: bool) -> http.Response:
     """A response that the proxy gives whole."""
     now = time.time()
     headers = http.Headers(response.headers if h2 else http1.with_length(response))
-    trailers = http.Headers(response.trailers) if response.trailers and h2 else None
     status, reason = response.status, http1.reason(response.status)
-    return http.Response(b"HTTP/1.1", status, reason, headers, response.body, trailers, now, now)
-
-
-def from_addon(response: http.Response) -> Response:
-    headers = without(list(response.headers.fields), (b"content-length", b"transfer-encoding"))
-    return Response(response.status_code, headers, response.raw_content or b"")
-
-
-def mark(flow: http.HTTPFlow, headers: Headers) -> None:
-    """Show the verdict in mitmproxy's own interfaces. The tags are the last headers."""
-    tags = {name: value.decode() for name, value in headers[-5:] if name.startswith(b"Cardgate-")}
-    if verdict := tags.get(b"Cardgate-Verdict"):
-        flow.marked = _MARKS.get(verdict, flow.marked)
-        findings = tags[b"Cardgate-Findings"] or "no findings"
-        trust, audit_id = tags[b"Cardgate-Trust"], tags[b"Cardgate-Id"]
-        flow.comment = f"cardgate: {verdict}, trust {trust}, {findings}, id {audit_id}"
+    return http.Response(b"HTTP/1.1", status, reason, headers, response.body, None, now, now)

@@ -50,7 +50,7 @@ def _skill(number):
 @lru_cache(64)
 def _card(authority, base):
     url = f"https://{authority}{base}"
-    interfaces = [interface(f"{url}/rpc"), interface(f"{url}/rest", "HTTP+JSON")]
+    interfaces = [interface(url + ("/" if base else "/rpc")), interface(f"{url}/rest", "HTTP+JSON")]
     if not base:
         interfaces.append(interface(url, "GRPC"))
     skills = 4400 if authority.startswith("skills-") else 3
@@ -139,7 +139,7 @@ class Http1(asyncio.Protocol):
 
     def _send(self, headers, body, status=b"200 OK"):
         head = _HEAD % (status, b"content-length: %d\r\n%b" % (len(body), headers))
-        self._transport.write(head + body)
+        self._transport.writelines([head, body])
 
     def _stream(self, events, left, pause):
         event = next(events)
@@ -152,7 +152,7 @@ class Http1(asyncio.Protocol):
 async def _serve(listener, certificate):
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate)
-    tls.set_alpn_protocols(["http/1.1", "h2"])
+    tls.set_alpn_protocols(["h2", "http/1.1"])
     loop = asyncio.get_running_loop()
     await loop.create_server(Http1, sock=listener, ssl=tls, backlog=4096)
     await loop.run_in_executor(None, sys.stdin.read)

@@ -67,12 +67,12 @@ async def _meeting(route, _index, _plan):
 async def _crowd(route, index, plan):
     """Calls each agent of its host once, so that all are cached, and then all in random order."""
     host = f"host-{index}"
-    bases = [base for name, base in map(crowd_member, range(plan.agents)) if name == host]
+    paths = [path for name, path in map(crowd_member, range(plan.agents)) if name == host]
     client = await sdk_client(route, host)
-    for base in bases:
-        await client.json_rpc(base=base)
-    order = itertools.cycle(random.Random(index).sample(bases, len(bases)))
-    return client, lambda: client.json_rpc(base=next(order))
+    for path in paths:
+        await client.json_rpc(path=path)
+    order = itertools.cycle(random.Random(index).sample(paths, len(paths)))
+    return client, lambda: client.json_rpc(path=next(order))
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ CASES = {
     "model": Case("Model API, 4 KB", _kept_alive(_model_client, Client.completion)),
     "model-stream": _events("Model API, for each token", _model_client, Client.completion),
     "download": Case(
-        "Download, 32 MB",
+        "Download, 16 MB",
         _kept_alive(_model_client, Client.download),
         connections=4,
         streaming=True,

@@ -25,6 +25,10 @@ class BrokenRun(Exception):
     """What came back is not what should have, so no figure from this run means anything."""
 
 
+class HungUp(BrokenRun):
+    """The connection ended before any byte of the answer."""
+
+
 def expect(condition, what, *seen):
     if not condition:
         raise BrokenRun(f"expected {what}, got {' '.join(repr(each)[:600] for each in seen)}")
@@ -32,12 +36,13 @@ def expect(condition, what, *seen):
 
 class Http1(asyncio.Protocol):
     def connection_made(self, transport):
-        self.transport, self._answer, self._started = transport, None, None
+        self.transport, self._answer = transport, None
         self._parser = httptools.HttpResponseParser(self)
 
     def exchange(self, request, *, first_chunk=False):
         """A future of the status, the headers and the body, or only the body's first chunk."""
-        expect(not self.transport.is_closing(), "a kept-alive connection", "a closed one")
+        if self.transport.is_closing():
+            raise HungUp("a kept-alive connection was closed")
         self._fields, self._chunks, self._first_chunk = {}, [], first_chunk
         self._answer = asyncio.get_running_loop().create_future()
         self.transport.write(request)
@@ -62,7 +67,8 @@ class Http1(asyncio.Protocol):
     def connection_lost(self, error):
         self._parser = None
         if self._answer and not self._answer.done():
-            self._answer.set_exception(BrokenRun(f"the connection closed mid-call ({error!r})"))
+            kind = BrokenRun if self._fields else HungUp
+            self._answer.set_exception(kind(f"the connection closed mid-call ({error!r})"))
 
 
 class Channel(Http2):
@@ -91,10 +97,12 @@ class Channel(Http2):
 class Route:
     """The way to the agents, through a proxy or not, with a tally of what was sent along it."""
 
-    def __init__(self, agent_port, ca_file, proxy_port=None, gated=False):
+    def __init__(self, agent_port, ca_file, proxy_port=None, gated=False, hangs_up=False):
         self.agent_port, self.gated, self._proxy_port = agent_port, gated, proxy_port
+        self.hangs_up = hangs_up
+        """Squid now and then closes a kept-alive connection. Anyone else who does voids the run."""
         self.tally = Counter()
-        """A2A `calls`, and requests with a body that `arrived` at the agent."""
+        """A2A `calls`, requests with a body that `arrived` at the agent, and `hang-ups`."""
         self._tls = {}
         for protocol, alpn in ((Http1, "http/1.1"), (Channel, "h2")):
             self._tls[protocol] = ssl.create_default_context(cafile=ca_file)
@@ -139,7 +147,7 @@ class Client:
 
     async def get(self, path, headers="", status=200):
         request = traffic.http_request(self._sdk, self._authority, path, headers)
-        answer = await self._connection.exchange(request)
+        answer = await self._exchange(request)
         expect(answer[0] == status, f"{status} for {path}", *answer)
         return answer[2]
 
@@ -151,9 +159,9 @@ class Client:
         body = await self.get(traffic.DOWNLOAD_PATH)
         expect(body == traffic.archive(), "the archive", len(body), "other bytes")
 
-    async def json_rpc(self, size=traffic.KB, base=""):
+    async def json_rpc(self, size=traffic.KB, path="/rpc"):
         call = traffic.json_rpc(self._sdk, "SendMessage", traffic.send_message(size))
-        self._check(await self._post(base + "/rpc", call), traffic.answer(call))
+        self._check(await self._post(path, call), traffic.answer(call))
 
     async def rest(self, size=traffic.KB):
         call = traffic.send_message(size)
@@ -195,7 +203,17 @@ class Client:
         request = traffic.http_request(
             self._sdk, self._authority, path, headers, document, streaming
         )
-        return self._connection.exchange(request, first_chunk=first_chunk)
+        return self._exchange(request, first_chunk)
+
+    async def _exchange(self, request, first_chunk=False):
+        while True:
+            try:
+                return await self._connection.exchange(request, first_chunk=first_chunk)
+            except HungUp:
+                self._route.tally["hang-ups"] += 1
+                if not self._route.hangs_up:
+                    raise
+                await self.connect()
 
     def _check(self, answer, wanted):
         status, fields, body = answer

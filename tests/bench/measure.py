@@ -35,6 +35,7 @@ class Figures:
     rate: list[float] = field(default_factory=list)
     latencies: list[float] = field(default_factory=list)
     memory: int = 0
+    hang_ups: int = 0
 
 
 @contextmanager
@@ -53,7 +54,7 @@ async def _received(site):
 
 
 @asynccontextmanager
-async def checked(names, site, streaming=False, patience=600):
+async def checked(names, site, streaming=False, patience=900):
     """Started subjects. Afterwards the agent must have had each allowed call, and no other."""
     before = await _received(site)
     with started(names, site, streaming) as subjects:
@@ -93,6 +94,7 @@ async def _round(case, running, steps, seconds, figures):
     await asyncio.sleep(_SETTLE)
     figures.cpu.append((running.cpu() - cpu) / count)
     figures.rate.append(count / elapsed)
+    figures.hang_ups = running.route.tally["hang-ups"]
     figures.memory = max(figures.memory, running.memory())
 
 

@@ -24,7 +24,7 @@ from tests.bench.subjects import HAS_SQUID, SQUID, SUBJECTS
 from tests.bench.traffic import KB, MB
 
 PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
-FULL = Plan(rounds=3, seconds=0.5, agents=10_000, streams=400)
+FULL = Plan(rounds=3, seconds=0.4, agents=10_000, streams=400)
 QUICK = Plan(rounds=1, seconds=0.4, agents=1000, streams=100)
 ALL_CASES = [*CASES, "open-streams", "large-card"]
 QUICK_CASES = ["jsonrpc-1k", "rest-1k", "jsonrpc-64k", "grpc-1k", "connect", "sse", "model"]
@@ -58,10 +58,12 @@ def _throughput_rows(case, figures, plan):
         ratio = "-"
         if yardstick and own is not yardstick:
             ratios = [theirs / ours for theirs, ours in zip(yardstick.cpu, own.cpu, strict=True)]
-            ratio = f"**{median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
+            ratio = f"**{median(ratios):.2f}**"
+            if len(ratios) > 1:
+                ratio += f" ({min(ratios):.2f} to {max(ratios):.2f})"
         yield _row(
             title,
-            name,
+            f"{name} (reconnected {own.hang_ups}x)" if own.hang_ups else name,
             f"{median(own.cpu) * 1e6:,.0f}",
             "1" if own is yardstick else ratio,
             f"{median(own.rate):,.0f}",

@@ -153,7 +153,7 @@ def squid(_folder, site, _streaming=False):
             shutil.chown(path, **user)
         command = [SQUID, "-N", "-d1", "-n", f"bench{port}", "-f", home / "squid.conf"]
         with _listening(command, port, home / "console.txt", cwd=home, **user) as pid:
-            yield Running(Route(site.port, home / "ca.pem", port), pid)
+            yield Running(Route(site.port, home / "ca.pem", port, hangs_up=True), pid)
 
 
 def cardgate(path, *args, policy=lambda _site: "default"):
@@ -172,7 +172,7 @@ def cardgate(path, *args, policy=lambda _site: "default"):
 def crowd_member(number):
     """The host and path of one of many agents. Ten make a team, and 32 hosts share the teams."""
     team = number // 10
-    return f"host-{team % 32}", f"/team-{team}/agent-{number}"
+    return f"host-{team % 32}", f"/team-{team}/agent-{number}/"
 
 
 def _thousand_rules(site):

@@ -68,7 +68,7 @@ def _prose():
 
 @cache
 def archive():
-    return random.Random(2).randbytes(32 * MB)
+    return random.Random(2).randbytes(16 * MB)
 
 
 @cache

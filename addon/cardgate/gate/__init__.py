@@ -5,8 +5,19 @@ arrives from either side, and does what the exchange answers.
 """
 
 from cardgate.gate.exchange import Exchange, Forward, Step
-from cardgate.gate.gate import Gate, Observer
+from cardgate.gate.gate import FAULTS, Gate, Observer
 from cardgate.gate.place import Peer, Route
 from cardgate.gate.reply import Ended, Reply
 
-__all__ = ["Ended", "Exchange", "Forward", "Gate", "Observer", "Peer", "Reply", "Route", "Step"]
+__all__ = [
+    "FAULTS",
+    "Ended",
+    "Exchange",
+    "Forward",
+    "Gate",
+    "Observer",
+    "Peer",
+    "Reply",
+    "Route",
+    "Step",
+]

@@ -11,7 +11,7 @@ from cardgate.call import Call, Recogniser, TooLarge, is_card_fetch
 from cardgate.discovery import Found, Query
 from cardgate.gate import headers as edits
 from cardgate.gate.decision import Decision, decide
-from cardgate.gate.gate import Gate, failure, refuse
+from cardgate.gate.gate import FAULTS, Gate, failure, refuse
 from cardgate.gate.hold import Hold
 from cardgate.gate.place import Peer, Place, Route
 from cardgate.gate.reply import CallReply, Ended, Reply
@@ -96,7 +96,7 @@ class Exchange:
                 self._body = chunk
                 return self._finish(recogniser, chunk)
             return self._gather(recogniser, chunk, last)
-        except Exception as error:
+        except FAULTS as error:
             return self.fail(error)
 
     def take(self) -> bytes:
@@ -130,7 +130,7 @@ class Exchange:
         """Let the head go with no body seen. The body must still pass `receive`."""
         try:
             ruled = self._other()
-        except Exception as error:
+        except FAULTS as error:
             return self.fail(error)
         self._opened, self.due = True, None
         return ruled
@@ -142,7 +142,7 @@ class Exchange:
                 "second, while it was held for inspection."
             )
             return self._unread(Finding(Code.CALL_TOO_LARGE, message))
-        except Exception as error:
+        except FAULTS as error:
             return self.fail(error)
 
     def fail(self, error: BaseException) -> Response:
@@ -151,7 +151,7 @@ class Exchange:
         self.release()
         try:
             return self._refuse(finding)
-        except Exception:
+        except FAULTS:
             return self._gate.turn_away(finding, None, self._head[0].tunnel)
 
     def _begin(self) -> Recogniser | Response:
@@ -225,7 +225,7 @@ class Exchange:
     async def _later(self, work: Coroutine[Any, Any, Ruled]) -> Ruled:
         try:
             return await work
-        except Exception as error:
+        except FAULTS as error:
             return self.fail(error)
 
     def _is_call(self, call: Call | None) -> bool:

@@ -1,5 +1,6 @@
 """What all requests share: the policy, the cards, the log, and what was decided before."""
 
+import asyncio
 import logging
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +26,9 @@ log = logging.getLogger(__name__)
 
 type Observer = Callable[[str, dict[str, Any]], None]
 """Is told each audit record: its event and fields."""
+
+FAULTS = (Exception, asyncio.CancelledError)
+"""What a guard must catch. Shared work that is cancelled raises the latter in all who wait."""
 
 _MAX_PLACES = 16384
 _MAX_PLACE_KEY = 512

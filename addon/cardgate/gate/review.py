@@ -6,7 +6,7 @@ from cardgate.call import Call, TooLarge, extended_card, inflate
 from cardgate.card import MAX_CARD_BYTES, Report
 from cardgate.discovery import Copy, Query
 from cardgate.gate.decision import Decision, new_id
-from cardgate.gate.gate import Gate, failure, refuse
+from cardgate.gate.gate import FAULTS, Gate, failure, refuse
 from cardgate.gate.headers import response_tags, untagged, without
 from cardgate.gate.hold import Hold
 from cardgate.gate.place import Place
@@ -80,7 +80,7 @@ class _Review:
         try:
             body = self.hold.content()
             judged = await self._check(body, trailers, extended_for)
-        except Exception as error:
+        except FAULTS as error:
             return self.refusal(Verdict.refusing(failure(error)))
         if isinstance(judged, Response):
             return judged

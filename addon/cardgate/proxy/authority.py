@@ -1,8 +1,10 @@
 """The certificate authority that signs what clients see."""
 
+import os
 import ssl
-import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from pathlib import Path
@@ -42,19 +44,28 @@ def _builder(name: str, key: SigningKey, days: int, *, ca: bool) -> x509.Certifi
     )
 
 
+@contextmanager
+def _as_file(content: bytes) -> Iterator[str]:
+    """The ssl module loads only files. A pipe needs no disk, which may be full."""
+    reading, writing = os.pipe()
+    try:
+        with os.fdopen(writing, "wb") as pipe:
+            pipe.write(content)
+        yield f"/dev/fd/{reading}"
+    finally:
+        os.close(reading)
+
+
 def _name(common_name: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name[-64:])])
 
 
 class Authority:
-    def __init__(
-        self, chain: list[x509.Certificate], key: SigningKey, scratch: Path | None = None
-    ) -> None:
+    def __init__(self, chain: list[x509.Certificate], key: SigningKey) -> None:
         self.chain = chain
         self.cert_pem = b"".join(cert.public_bytes(_PEM) for cert in chain)
         self.leaf_key = ec.generate_private_key(ec.SECP256R1())
         self._key = key
-        self._scratch = scratch
         # The day is part of each key, so that a long run renews its certificates.
         self._leaves = lru_cache(512)(self._sign)
         self._contexts = lru_cache(512)(self._context)
@@ -73,7 +84,7 @@ class Authority:
             # Two CAs of one name confuse a client that trusts both.
             fresh = cls.generate(f"cardgate CA {x509.random_serial_number():x}"[:20])
             state.create_secret(key, fresh.key_pem + fresh.cert_pem)
-        authority = cls(*_read(cert, key), scratch=state_dir)
+        authority = cls(*_read(cert, key))
         roots = ssl.get_default_verify_paths().cafile
         if roots is None:
             import certifi
@@ -117,10 +128,8 @@ class Authority:
         context.num_tickets = 0
         context.set_alpn_protocols(["http/1.1", "h2"] if h2 else ["http/1.1"])
         chain = b"".join(cert.public_bytes(_PEM) for cert in [self.leaf(hosts), *self.links])
-        # The ssl module loads keys only from files.
-        with tempfile.NamedTemporaryFile(dir=self._scratch, buffering=0) as file:
-            file.write(_key_pem(self.leaf_key) + chain)
-            context.load_cert_chain(file.name)
+        with _as_file(chain) as cert_file, _as_file(_key_pem(self.leaf_key)) as key_file:
+            context.load_cert_chain(cert_file, key_file)
         return context
 
     @property

@@ -8,7 +8,7 @@ from typing import Any
 
 import httptools
 
-from cardgate.gate import Ended, Exchange, Forward, Peer, Reply
+from cardgate.gate import FAULTS, Ended, Exchange, Forward, Peer, Reply
 from cardgate.model.http import Headers, Response
 from cardgate.model.limits import MAX_BACKLOG, MAX_HEAD, PATIENCE
 from cardgate.proxy import http1
@@ -90,7 +90,7 @@ class Relay(asyncio.Protocol):
         try:
             while self._step():
                 pass
-        except Exception as error:
+        except FAULTS as error:
             self._fault(error)
         if self._open and self._reading != (len(self._unread) <= MAX_BACKLOG):
             self._reading = not self._reading
@@ -175,15 +175,15 @@ class Relay(asyncio.Protocol):
         return True
 
     def _await(self, work: Coroutine[Any, Any, None]) -> None:
-        async def then_advance() -> None:
-            try:
-                await work
-            except Exception as error:
-                self._fault(error)
-            self.advance()
-
         self._step = self._wait
-        self._engine.spawn(then_advance())
+        self._engine.spawn(self._then_advance(work))
+
+    async def _then_advance(self, work: Coroutine[Any, Any, None]) -> None:
+        try:
+            await work
+        except FAULTS as error:
+            self._fault(error)
+        self.advance()
 
     async def _decide(self, decision: Coroutine[Any, Any, Forward | Response]) -> None:
         ruled = await decision
@@ -237,7 +237,7 @@ class Relay(asyncio.Protocol):
         self._stirred = True
         try:
             self._relay(heads, body, end)
-        except Exception as error:
+        except FAULTS as error:
             self._fault(error)
 
     def _relay(self, heads: list[tuple[int, bytes, Headers]], body: bytes, end: bool) -> None:
@@ -258,7 +258,7 @@ class Relay(asyncio.Protocol):
             return self._answer(refusal)
         if self._reviewing:
             if end:
-                self._engine.spawn(self._review(reply, upstream.headers))
+                self._engine.spawn(self._then_advance(self._review(reply, upstream.headers)))
             return None
         out += http1.chunk(body) if upstream.chunked else body
         if end and upstream.chunked:
@@ -278,7 +278,7 @@ class Relay(asyncio.Protocol):
     async def _review(self, reply: Reply, trailers: Headers) -> None:
         response = await reply.review(trailers)
         if self._reply is reply:
-            self._answer(response, Ended.COMPLETE)
+            self._give(response, Ended.COMPLETE)
 
     def on_failure(self, error: OSError | None) -> None:
         """The server gave no whole response. With no `error`, the client is just cut off too."""
@@ -290,13 +290,13 @@ class Relay(asyncio.Protocol):
             self._step = self._ignore
             self._transport.close()
 
-    def _fault(self, error: Exception) -> None:
+    def _fault(self, error: BaseException) -> None:
         culprit = self._reply or self._exchange
         try:
             if culprit is None or self._responded:
                 raise error
             self._answer(culprit.fail(error))
-        except Exception:
+        except FAULTS:
             log.exception("A connection is closed after a fault in the proxy.")
             self.abort()
 

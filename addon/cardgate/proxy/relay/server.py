@@ -120,7 +120,12 @@ class Upstream(asyncio.Protocol):
         )
         if status >= 200:
             self._final, self._complete = self.headers, self._bodiless
-            self.keep_alive = parser.should_keep_alive()
+            self.keep_alive = parser.should_keep_alive() or (
+                # The parser does not know of the HEAD, and may expect a body that a close ends.
+                self._bodiless
+                and version == b"1.1"
+                and b"close" not in fields_of(self.headers).get(b"connection", b"").lower()
+            )
         self._reason, self.headers = b"", []
 
     def on_chunk_header(self) -> None:

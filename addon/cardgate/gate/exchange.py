@@ -56,8 +56,10 @@ class Exchange:
         "_opened",
         "_place",
         "_recogniser",
+        "_released",
         "_request",
         "_since",
+        "_working",
         "due",
     )
 
@@ -81,7 +83,7 @@ class Exchange:
         self._call: Call | None = None
         self._hold: Hold | None = None
         self._body = b""
-        self._opened = False
+        self._opened = self._working = self._released = False
         self._since = monotonic()
         self.due: float | None = None
         """When to call `expire`, unless more of the body has come."""
@@ -111,8 +113,9 @@ class Exchange:
 
     def release(self) -> None:
         """Call when the request is over, however it ended."""
-        self.due = None
-        if self._hold:
+        self.due, self._released = None, True
+        # Work in progress keeps the body in memory, so the budget must go on counting it.
+        if self._hold and not self._working:
             self._hold.release()
 
     @property
@@ -223,10 +226,15 @@ class Exchange:
         return step if isinstance(step, Forward | Response) else await step
 
     async def _later(self, work: Coroutine[Any, Any, Ruled]) -> Ruled:
+        outermost, self._working = not self._working, True
         try:
             return await work
         except FAULTS as error:
             return self.fail(error)
+        finally:
+            self._working = not outermost
+            if self._released:
+                self.release()
 
     def _is_call(self, call: Call | None) -> bool:
         return call is not None and (

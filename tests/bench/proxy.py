@@ -6,6 +6,7 @@ docs/performance.md gives the method.
 import os
 import platform
 import re
+import shutil
 import subprocess
 import time
 from dataclasses import replace
@@ -74,10 +75,19 @@ def _throughput_rows(case, figures, plan):
         title = ""
 
 
-def _machine(plan):
+def _key_exchange(site):
+    """As the system's OpenSSL settings choose it. The ssl module does not tell."""
+    command = ["openssl", "s_client", "-brief", "-connect", f"127.0.0.1:{site.port}"]
+    said = subprocess.run(command, input="", capture_output=True, text=True).stderr
+    return re.search(r"(?:Temp Key|TLS1.3 group): (?:ECDH, )?(\w+)", said)[1]
+
+
+def _machine(site, plan):
     versions = [f"Python {platform.python_version()}", f"mitmproxy {version('mitmproxy')}"]
     if HAS_SQUID:
         versions.append("Squid " + subprocess.check_output([SQUID, "-v"], text=True).split()[3])
+    if shutil.which("openssl"):
+        versions.append(f"TLS key exchange {_key_exchange(site)}")
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return (
         f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}; "
@@ -91,7 +101,7 @@ async def report(cases, subjects, site, plan):
     def among(names):
         return [name for name in names if name in subjects]
 
-    yield _machine(plan)
+    yield _machine(site, plan)
     loads = [CASES[key] for key in cases if key in CASES and among(CASES[key].subjects)]
     if loads:
         numbers = ("CPU, µs", "Ratio", "Per second", "p50, +ms", "p99, +ms", "RSS, MiB")

@@ -57,6 +57,11 @@ class Verdict:
     would_block: bool = False
     """Monitor mode turned a block into a tag. The rulings still say `block`."""
 
+    @classmethod
+    def refusing(cls, finding: Finding) -> "Verdict":
+        """For what no policy can let through."""
+        return cls(Outcome.BLOCK, (Ruling(finding, Action.BLOCK),))
+
     @cached_property
     def codes(self) -> tuple[Code, ...]:
         return tuple(dict.fromkeys(ruling.finding.code for ruling in self.rulings))

@@ -5,7 +5,7 @@ MIB = 1 << 20
 MAX_HEAD = 64 * 1024
 """A request's or response's start line and headers."""
 
-MAX_HELD = 256 * MIB
+MAX_HELD = 192 * MIB
 """Bodies that one process holds for inspection at a time, unless `max_body` asks for more."""
 
 MAX_BACKLOG = 256 * 1024
@@ -16,3 +16,6 @@ PATIENCE = 30.0
 
 MIN_RATE = 1024
 """Bytes a second that a held body must average, after `PATIENCE`."""
+
+MAX_STREAMS = 1024
+"""Concurrent streams on one HTTP/2 connection."""

@@ -61,7 +61,8 @@ class Dialer:
             if client_cert:
                 context.load_cert_chain(client_cert)
                 context.post_handshake_auth = not h2  # RFC 8740
-            context.set_alpn_protocols(["h2", "http/1.1"] if h2 else ["http/1.1"])
+            # As the client offered: it gets HTTP/2 only if it can do nothing else.
+            context.set_alpn_protocols(["h2" if h2 else "http/1.1"])
             self._contexts[client_cert, h2] = context
         return context
 

@@ -21,14 +21,15 @@ class Parent:
 
     @classmethod
     def parse(cls, url: str) -> Self:
-        parts = urlsplit(url if "://" in url else f"http://{url}")
+        # The URL is not repeated: it may hold a password.
+        mistake = ValueError("the upstream proxy must be http://[USER:PASSWORD@]HOST:PORT")
         try:
+            parts = urlsplit(url if "://" in url else f"http://{url}")
             host, port = normal_host(parts.hostname or ""), parts.port or 80
         except ValueError:
-            host, port = "", 0
-        if parts.scheme != "http" or not host:
-            # The URL is not repeated: it may hold a password.
-            raise ValueError("the upstream proxy must be http://[USER:PASSWORD@]HOST:PORT")
+            raise mistake from None
+        if parts.scheme != "http":
+            raise mistake
         if parts.username is None:
             return cls(host, port, None)
         secret = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")

@@ -75,7 +75,7 @@ class Decision:
 
 
 def new_id() -> str:
-    return f"{getrandbits(128):032x}"
+    return getrandbits(128).to_bytes(16).hex()
 
 
 def decide(place: Place, call: Call, request: Request, found: Found | None) -> Decision:

@@ -5,7 +5,9 @@ import re
 from collections.abc import Coroutine
 from hashlib import sha256
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from cardgate.call import Call, Recogniser, TooLarge, is_card_fetch
 from cardgate.discovery import Found, Query
@@ -18,7 +20,7 @@ from cardgate.gate.reply import CallReply, Ended, Reply
 from cardgate.gate.review import CardReply, ExtendedCardReply, card_fetch_denials
 from cardgate.model.catalogue import Code
 from cardgate.model.finding import Finding, Outcome, Verdict
-from cardgate.model.http import Headers, Request, Response, fields_of
+from cardgate.model.http import Fields, Headers, Request, Response, fields_of
 from cardgate.model.interface import Binding, Target
 from cardgate.model.limits import MIN_RATE, PATIENCE
 from cardgate.model.operation import Operation
@@ -30,12 +32,14 @@ _LONG = 256 * 1024
 _GRPC_METHOD = re.compile(r"/(?:\w+\.[\w.]+/\w+|\w+/[A-Z]\w*)")
 
 
-class Forward(NamedTuple):
+class Forward(Struct, gc=False):
     """Send the head with these headers, then what `Exchange.take` gives, then the rest."""
 
     route: Route
     headers: Headers
     reply: Reply
+    shareable: bool = False
+    """Whether its connection may serve the same client's next one. We know that only of A2A."""
 
 
 type Ruled = Forward | Response
@@ -75,9 +79,11 @@ class Exchange:
         authority: bytes,
         target: bytes,
         headers: Headers,
+        fields: Fields | None = None,
     ) -> None:
+        """`fields` spares the work where the caller has them already."""
         self._gate = gate
-        self._head = (peer, method, scheme, authority, target)
+        self._head = (peer, method, scheme, authority, target, fields or fields_of(headers))
         self._headers = headers
         self._recogniser: Recogniser | None = None
         self._call: Call | None = None
@@ -158,8 +164,7 @@ class Exchange:
             return self._gate.turn_away(finding, None, self._head[0].tunnel)
 
     def _begin(self) -> Recogniser | Response:
-        peer, method, scheme, authority, target = self._head
-        fields = fields_of(self._headers)
+        peer, method, scheme, authority, target, fields = self._head
         place = self._gate.place(peer, scheme, authority, target, fields)
         if isinstance(place, Response):
             return place
@@ -309,7 +314,7 @@ class Exchange:
             reply = ExtendedCardReply(gate, place, request, call, decision, audit_id, query)
         else:
             reply = CallReply(gate, place, request, call, decision, audit_id)
-        return Forward(place.agent_route, headers, reply)
+        return Forward(place.agent_route, headers, reply, edits.is_stateless(self._request.fields))
 
     def _other(self) -> Ruled:
         gate, place, request = self._gate, self._place, self._request
@@ -342,7 +347,7 @@ class Exchange:
         headers = self._outgoing(a2a=True)
         if not (rule.monitor or rule.card_credentials):
             headers = edits.without(headers, edits.CREDENTIALS)
-        return Forward(place.agent_route, headers, reply)
+        return Forward(place.agent_route, headers, reply, edits.is_stateless(self._request.fields))
 
     def _outgoing(self, *, a2a: bool, upgrade: bool = False) -> Headers:
         headers, fields = self._headers, self._request.fields

@@ -21,9 +21,14 @@ def without(headers: Headers, names: Container[bytes]) -> Headers:
 
 def untagged(headers: Headers, fields: Fields) -> Headers:
     """A copy with no tag that a client or an agent made up."""
-    if b"cardgate" not in b" ".join(fields):
+    if b" ".join(fields).find(b"cardgate") < 0:  # `in` costs several times as much on bytes.
         return headers.copy()
     return [h for h in headers if not h[0].lower().startswith(_TAG_PREFIXES)]
+
+
+def is_stateless(fields: Fields) -> bool:
+    """NTLM and Negotiate authenticate a connection, not a request."""
+    return not fields.get(b"authorization", b"")[:9].lower().startswith((b"ntlm", b"negotiate"))
 
 
 def request_tags(verdict: Verdict, trust: Trust) -> Headers:

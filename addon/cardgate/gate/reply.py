@@ -136,7 +136,7 @@ class CallReply(Reply):
 
     def head(self, status: int, headers: Headers) -> Headers | Response | None:
         self._status = status
-        self._first_byte = round((monotonic() - self._since) * 1000, 2)
+        self._first_byte = int((monotonic() - self._since) * 1e5) / 100
         fields = fields_of(headers)
         self._watcher = ReplyWatcher(self._call, status, fields)
         if status >= 300 and is_redirect(status) and (refusal := self._redirected(headers)):
@@ -172,7 +172,7 @@ class CallReply(Reply):
             "events": watcher.events if watcher else 0,
             "bytes": self._bytes,
             "first_byte_ms": self._first_byte,
-            "duration_ms": round((monotonic() - self._since) * 1000, 2),
+            "duration_ms": int((monotonic() - self._since) * 1e5) / 100,
             "ended": ended,
         }
         self._gate.note("result", record)

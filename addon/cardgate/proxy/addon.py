@@ -1,5 +1,6 @@
 """cardgate inside stock mitmdump, mitmweb or mitmproxy."""
 
+import asyncio.sslproto
 import logging
 import os
 import sys
@@ -67,7 +68,8 @@ class Cardgate:
             self._service = Service(Groundwork.lay(settings), log.info)
         except (SetupError, exceptions.OptionsError) as error:
             halt(error)
-        sys.setswitchinterval(0.0005)
+        # asyncio gives each TLS connection a buffer of this size. Its own is 256 KiB.
+        asyncio.sslproto.SSLProtocol.max_size = 32 * 1024
         Mitm(self._service.engine, ctx.master).take_over()
 
     def configure(self, updated: set[str]) -> None:

@@ -27,7 +27,6 @@ def run(settings: Settings) -> None:
         raise SetupError(f"cannot use the CA: {error}") from None
     ports = Ports.bind(settings, groundwork.watch.policy)
     groundwork.dialer.own_ports = ports.addresses
-    groundwork.dialer.tls()  # Reading the system's roots would otherwise delay the first call.
     # Each open stream takes two descriptors, and the usual soft limit is 1,024.
     with suppress(ValueError, OSError):
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -1,7 +1,9 @@
 """A gate at work in one process: put together, kept up to date, and shut down."""
 
 import asyncio
+import gc
 import logging
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
@@ -11,6 +13,7 @@ from cardgate.audit.keys import AuditKey, load_audit_key
 from cardgate.dial import Dialer
 from cardgate.discovery import Snapshots
 from cardgate.gate import Gate, Observer
+from cardgate.model.domain import domain_of
 from cardgate.model.state import SNAPSHOTS
 from cardgate.policy import Policy, PolicyError
 from cardgate.proxy.console import Console
@@ -62,6 +65,11 @@ class Service:
         self.gate.observers += [self.console.observe, *observers]
         self.engine = Engine(self.gate)
         self._announce(self.gate.policy)
+        # No call should wait for the suffix list to be read, for a thread that checks a large
+        # card, or for the collector to walk all that was imported.
+        domain_of("cardgate.example")
+        sys.setswitchinterval(0.0005)
+        gc.freeze()
         self._upkeep = [asyncio.create_task(work) for work in (self._time(), self._reload())]
 
     def hang_up(self) -> None:

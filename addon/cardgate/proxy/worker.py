@@ -1,12 +1,10 @@
 """One process that accepts clients and serves them until it is told to stop."""
 
 import asyncio
-import gc
 import logging
 import os
 import signal
 import socket
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
@@ -93,9 +91,6 @@ class Worker:
                 loop.add_reader(sock.fileno(), self._accept, sock, listeners[sock])
             else:
                 sock.close()
-        # A thread that checks a large card must give way to the event loop at once.
-        sys.setswitchinterval(0.0005)
-        gc.freeze()
         reporter = asyncio.create_task(self._keep_reporting())
         await asyncio.sleep(0)
         on_ready()

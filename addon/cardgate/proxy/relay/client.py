@@ -16,6 +16,7 @@ from cardgate.proxy.engine import CLOSE, HEAD_TOO_LARGE, LINGER, Engine, protoco
 from cardgate.proxy.internals import Mitm
 from cardgate.proxy.relay.head import METHODS, Head
 from cardgate.proxy.relay.server import Upstream
+from cardgate.proxy.relay.spares import Spares
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +29,8 @@ class Relay(asyncio.Protocol):
     _transport: asyncio.Transport
     _head: Head
 
-    def __init__(self, engine: Engine, mitm: Mitm, peer: Peer) -> None:
-        self._engine, self._mitm, self._peer = engine, mitm, peer
+    def __init__(self, engine: Engine, mitm: Mitm, spares: Spares, peer: Peer) -> None:
+        self._engine, self._mitm, self._spares, self._peer = engine, mitm, spares, peer
         self._step: Callable[[], bool] = self._read_head
         self._unread = b""
         self._left = 0
@@ -68,6 +69,9 @@ class Relay(asyncio.Protocol):
         self._open, self._step, self._unread = False, self._wait, b""
         self._engine.connections.discard(self)
         self._release(Ended.CLIENT_CLOSED)
+        if self._upstream and self._exchange is None:
+            self._spares.keep(self._peer, self._upstream)
+            self._upstream = None
         self._drop_upstream()
 
     def pause_writing(self) -> None:
@@ -128,7 +132,14 @@ class Relay(asyncio.Protocol):
         self._last = not head.keep_alive
         gate, peer = self._engine.gate, self._peer
         self._exchange = exchange = Exchange(
-            gate, peer, head.method, head.scheme, head.authority, head.target, head.headers
+            gate,
+            peer,
+            head.method,
+            head.scheme,
+            head.authority,
+            head.target,
+            head.headers,
+            head.fields,
         )
         self._step = self._hold
         return self._follow(exchange.receive(self._take(), not self._left))
@@ -160,12 +171,15 @@ class Relay(asyncio.Protocol):
 
     def _follow(self, step: Forward | Response | Coroutine[Any, Any, Any] | None) -> bool:
         if isinstance(step, Forward):
-            self._reply, self._step = step.reply, self._send
+            self._reply = step.reply
             target, headers = self._engine.addressed(step.route, self._head.target, step.headers)
             self._unsent = http1.head(b"%b %b HTTP/1.1" % (self._head.method, target), headers)
             upstream = self._upstream
-            if upstream and upstream.open and upstream.route == step.route:
-                upstream.expect(self._head.method)
+            if not (upstream and upstream.open and upstream.route == step.route):
+                self._drop_upstream()
+                upstream = self._spares.take(self._peer, step.route) if step.shareable else None
+            if upstream:
+                self._use(upstream, step)
             else:
                 self._await(self._dial(step))
         elif isinstance(step, Response):
@@ -193,7 +207,6 @@ class Relay(asyncio.Protocol):
             ruled.reply.close(Ended.CLIENT_CLOSED)
 
     async def _dial(self, forward: Forward) -> None:
-        self._drop_upstream()
         route = forward.route
         try:
             _, upstream = await self._engine.dial(route, lambda: Upstream(self, route))
@@ -203,7 +216,10 @@ class Relay(asyncio.Protocol):
             return self._give(forward.reply.unreachable(error), Ended.UNREACHABLE)
         if not self._open:
             return upstream.close()
-        upstream.expect(self._head.method)
+        self._use(upstream, forward)
+
+    def _use(self, upstream: Upstream, forward: Forward) -> None:
+        upstream.expect(self, self._head.method, forward.shareable and self._head.keep_alive)
         self._upstream, self._step = upstream, self._send
 
     def _send(self) -> bool:
@@ -272,7 +288,8 @@ class Relay(asyncio.Protocol):
             if not upstream.open and self._left:
                 # The client may be waiting for the close that ends this response.
                 self._due = monotonic() + LINGER
-            self._step = self._send
+            if self._step == self._wait:
+                self._finish()
             self.advance()
 
     async def _review(self, reply: Reply, trailers: Headers) -> None:

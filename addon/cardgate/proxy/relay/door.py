@@ -11,13 +11,13 @@ import httptools
 
 from cardgate.gate import Peer
 from cardgate.model.endpoint import split_authority
-from cardgate.model.http import fields_of
 from cardgate.model.limits import PATIENCE
 from cardgate.proxy.authority import Authority
 from cardgate.proxy.engine import ESTABLISHED, Engine
 from cardgate.proxy.internals import Incomplete, Mitm, server_name
 from cardgate.proxy.relay.client import Relay
 from cardgate.proxy.relay.head import Head
+from cardgate.proxy.relay.spares import Spares
 
 _PEEK = 8192
 
@@ -25,6 +25,7 @@ _PEEK = 8192
 class Door:
     def __init__(self, engine: Engine, mitm: Mitm, authority: Authority) -> None:
         self._engine, self._mitm, self._authority = engine, mitm, authority
+        self._spares = Spares()
 
     async def enter(self, sock: socket.socket, peer: Peer) -> None:
         """Raises OSError."""
@@ -48,7 +49,7 @@ class Door:
                 if is_tls:
                     tls = self._authority.server_context((sni or peer.tunnel[0],), h2=True)
                     peer = peer._replace(tls=True, sni=sni)
-        relay = Relay(self._engine, self._mitm, peer)
+        relay = Relay(self._engine, self._mitm, self._spares, peer)
         try:
             await loop.connect_accepted_socket(
                 lambda: relay, sock, ssl=tls, ssl_handshake_timeout=PATIENCE if tls else None
@@ -65,7 +66,7 @@ class Door:
         with suppress(httptools.HttpParserError, ValueError):
             head = Head(raw + end)
             host, port = split_authority(head.target.decode())
-            authorization = fields_of(head.headers).get(b"proxy-authorization")
+            authorization = head.fields.get(b"proxy-authorization")
             peer = peer._replace(tunnel=(host, port or 0), authorization=authorization)
             is_ordinary = end and port and not rest and not self._is_passthrough(host)
             if is_ordinary and self._engine.gate.client_of(peer) is not None:

@@ -4,7 +4,7 @@ import re
 
 import httptools
 
-from cardgate.model.http import Headers
+from cardgate.model.http import Headers, fields_of
 
 METHODS = (b"POST ", b"GET ", b"PUT ", b"DELETE ", b"PATCH ", b"HEAD ", b"OPTIONS ")
 
@@ -18,6 +18,7 @@ class Head:
 
     __slots__ = (
         "authority",
+        "fields",
         "headers",
         "is_plain",
         "keep_alive",
@@ -30,14 +31,22 @@ class Head:
     def __init__(self, raw: bytes) -> None:
         self.headers: Headers = []
         self.scheme = self.authority = self.target = b""
-        self.length = 0
         parser = httptools.HttpRequestParser(self)
         try:  # noqa: SIM105  `suppress` costs more than the parsing.
             parser.feed_data(raw)
         except httptools.HttpParserUpgrade:
             pass
         self.method: bytes = parser.get_method()
-        self.is_plain = parser.get_http_version() == "1.1" and self._has_plain_headers()
+        self.fields = fields = fields_of(self.headers)
+        length = fields.get(b"content-length", b"0")
+        self.is_plain = bool(
+            raw.startswith(b" HTTP/1.1\r\n", len(self.method) + 1 + len(self.target))
+            and _NOT_PLAIN.isdisjoint(fields)
+            and fields.get(b"host", b",").find(b",") < 0
+            and _LENGTH.fullmatch(length)
+        )
+        self.length = int(length) if self.is_plain else 0
+        self.keep_alive = fields.get(b"connection", b"").lower().find(b"close") < 0
         if self.method != b"CONNECT" and not self.target.startswith(b"/"):
             if absolute := _ABSOLUTE.fullmatch(self.target):
                 self.scheme, self.authority, self.target = absolute.groups()
@@ -49,19 +58,3 @@ class Head:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self.headers.append((name, value.strip()))
-
-    def _has_plain_headers(self) -> bool:
-        hosts, self.keep_alive = 0, True
-        for name, value in self.headers:
-            name = name.lower()
-            if name == b"host":
-                hosts += 1
-            elif name == b"content-length":
-                if not _LENGTH.fullmatch(value):
-                    return False
-                self.length = int(value)
-            elif name == b"connection":
-                self.keep_alive = self.keep_alive and b"close" not in value.lower()
-            elif name in _NOT_PLAIN:
-                return False
-        return hosts == 1

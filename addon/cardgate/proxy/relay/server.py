@@ -1,6 +1,7 @@
 """The relay's connection to a server: it parses responses and passes on their parts."""
 
 import asyncio
+from time import monotonic
 from typing import TYPE_CHECKING
 
 import httptools
@@ -21,6 +22,8 @@ class Upstream(asyncio.Protocol):
         self.writable = True
         self.open = True
         self.keep_alive = True
+        self.shareable = True
+        self.answered_at = 0.0
         self.chunked = False
         self.headers: Headers = []
         """Of the response; once that head is passed on, its trailers."""
@@ -42,8 +45,9 @@ class Upstream(asyncio.Protocol):
         )
         return parser
 
-    def expect(self, method: bytes) -> None:
+    def expect(self, relay: "Relay", method: bytes, shareable: bool) -> None:
         """A request is about to be written."""
+        self._relay, self.shareable = relay, self.shareable and shareable
         if self._bodiless:
             self._parser = self._new_parser()  # The old one still waits for the body of a HEAD.
         self._reused = self._complete
@@ -132,7 +136,7 @@ class Upstream(asyncio.Protocol):
         self.chunked = not self._bodiless
 
     def on_message_complete(self) -> None:
-        self._complete = self._final is not None
+        self._complete, self.answered_at = self._final is not None, monotonic()
 
 
 def _ends_with_connection(headers: Headers) -> bool:

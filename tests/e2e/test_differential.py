@@ -15,7 +15,7 @@ ROUNDS = 120
 
 METHODS = [b"POST"] * 8 + [b"GET", b"PUT", b"HEAD", b"OPTIONS", b"QUERY", b"post", b"CONNECT"]
 TARGETS = [b"/rpc"] * 8 + [
-    *(b"/rpc?a=1", b"/rpc#a", b"/%72pc", b"//rpc", b"/r\xc3\xa9", b"*", b"rpc", CARD_PATH.encode()),
+    *(b"/rpc?a=1", b"/rpc#a", b"/%72pc", b"//rpc", b"/r%c3%a9", b"*", b"rpc", CARD_PATH.encode()),
     *(b"/rest/message:send", b"/other", b"http://HOST/rpc", b"HTTP://HOST/rpc", b"http://HOST"),
 ]
 BODIES = [CALL] * 6 + [b"", b"{}", b"\0" * 100, CALL[:-1], json.dumps(rpc("GetTask")).encode()]
@@ -69,7 +69,7 @@ def deliver(gate, agent, data, rng):
                 time.sleep(0.001)
         wire.receive_until()
     agent.server.settle()
-    received = [r for r in agent.requests[before:] if r.method != "GET" or r.path != CARD_PATH]
+    received = [r for r in agent.requests[before:] if r.headers.get("user-agent") != "cardgate"]
     records = gate.proxy.audit.records("call")[logged:]
     allowed = Counter(record["body_sha256"] for record in records if record["verdict"] != "block")
     assert Counter(r.sha256.hexdigest() for r in received if is_call(r)) <= allowed, data

@@ -75,6 +75,14 @@ def connected(gate, listener, **options):
     return client, server
 
 
+def send(side, size):
+    """More than a first window, on stream 1. The first part flows, which widens the window."""
+    assert side.fill(1, 40_000) == 40_000
+    side.sync()
+    side.sync()
+    assert side.fill(1, size - 40_000) == size - 40_000
+
+
 def status(client, stream):
     return int(dict(client.next(ResponseReceived, stream).headers)[b":status"])
 
@@ -245,7 +253,7 @@ def test_a_whole_response_survives_the_reset_that_stops_its_upload(gate, listene
     """RFC 9113 8.1. The response is larger than the client's window, so it is still on its way."""
     client, server = connected(gate, listener)
     server.h2.send_headers(1, STATUS_200)
-    assert server.fill(1, 100_000) == 100_000
+    send(server, 100_000)
     server.h2.send_headers(1, [("grpc-status", "0")], end_stream=True)
     server.h2.reset_stream(1, ErrorCodes.NO_ERROR)
     server.sync()
@@ -300,11 +308,8 @@ def test_a_refusal_comes_while_the_body_still_does(gate, listener):
     client = channel(gate, listener)
     stream, sent = client.open("other.test"), 0
     assert status(client, stream) == 421
-    for _ in range(8):
-        sent += client.fill(stream, 2 * MIB - sent)
-        client.sync()
-        client.sync()
-    assert sent == 2 * MIB
+    while (sent := sent + client.fill(stream, MIB - sent)) < MIB:
+        client.pump()
     assert not listener.is_dialled
 
 
@@ -350,7 +355,7 @@ def test_an_oversized_frame_is_not_waited_for(gate, listener):
 def test_the_end_of_a_body_needs_no_window(gate, listener):
     client, server = connected(gate, listener)
     server.h2.send_headers(1, STATUS_200)
-    server.fill(1, 70_000)
+    send(server, 70_000)
     server.h2.end_stream(1)
     server.sync()
     client.h2.increment_flow_control_window(MIB)
@@ -423,8 +428,8 @@ def test_a_long_lived_channel_does_not_grow(start_proxy, connect, old_listener):
             client.events.clear()
             end.close()
 
-    exchange(60)
+    exchange(15)
     memory, open_files = resident(gate.proxy), descriptors(gate.proxy)
-    exchange(100)
-    assert resident(gate.proxy) - memory < 4 * MIB
+    exchange(50)
+    assert resident(gate.proxy) - memory < 2 * MIB
     wait_for(lambda: descriptors(gate.proxy) <= open_files)

@@ -344,3 +344,35 @@ def test_no_descriptor_outlives_its_client(gate, listener):
                 listener.accept().head()
             leave(wire)
     wait_for(lambda: descriptors(gate.proxy) <= before)
+
+
+SLOW_ADDON = """
+import asyncio
+
+async def dawdle(flow):
+    await asyncio.sleep(0.01)
+
+http_connect = requestheaders = request = responseheaders = error = dawdle
+
+async def response(flow):
+    await dawdle(flow)
+    print("seen", flow.response.status_code, flow.comment)
+"""
+
+
+@pytest.mark.paths("mitmdump")
+def test_an_addon_that_takes_its_time_changes_nothing(start_proxy, connect, agent, tmp_path):
+    (tmp_path / "slow.py").write_text(SLOW_ADDON)
+    gate = connect(start_proxy(args=["-s", tmp_path / "slow.py"]))
+    agent.publish()
+    agent.route("/page", Reply(bytes(4 * MIB)))
+    wire, refused = gate.tunnel(agent.origin), request(agent.authority, b"A2A-Version: 9.0")
+    wire.send(refused + get(agent.authority) + request(agent.authority, VERSION))
+    assert wire.answer().verdict == "block"
+    assert wire.answer().body == bytes(4 * MIB)
+    record = gate.passes(wire.answer(), agent)
+    gate.proxy.wait_console(
+        f"seen 200 cardgate: allow, trust domain, no findings, id {record['id']}"
+    )
+    gate.passes(gate.send(agent.origin, "GRPC"), agent)
+    assert len(agent.calls) == 3

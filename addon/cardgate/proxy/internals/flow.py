@@ -43,6 +43,8 @@ class Shown:
 
     def response_head(self, response: http.Response) -> Work:
         self._set(response)
+        if response.headers.get("content-type", "").startswith("text/event-stream"):
+            self._body = None  # It may stay open for hours, as may thousands of others.
         yield hooks.HttpResponseHeadersHook(self.flow)
 
     def response_data(self, data: bytes) -> None:

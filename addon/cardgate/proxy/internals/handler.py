@@ -2,125 +2,39 @@
 
 import asyncio
 import logging
-import socket
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from time import monotonic, time
-from typing import Any, Self
+from typing import Any
 
 from mitmproxy import options as mitm_options
 from mitmproxy import tls
-from mitmproxy.addons.proxyserver import Proxyserver
 from mitmproxy.connection import Connection, ConnectionState
 from mitmproxy.master import Master
 from mitmproxy.proxy import commands, events, layer, mode_servers, mode_specs
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layers.tls import TlsClienthelloHook, TlsFailedClientHook, TlsStartClientHook
 from mitmproxy.proxy.server import ConnectionIO
-from OpenSSL import SSL
 
-from cardgate.gate import Peer
+from cardgate.gate import FAULTS, Peer
 from cardgate.model.endpoint import normal_host
 from cardgate.model.limits import MIB, PATIENCE
-from cardgate.proxy.authority import Authority
 from cardgate.proxy.engine import Engine
 from cardgate.proxy.internals.layers import first_layer
 from cardgate.proxy.internals.link import Await, Carrier, Commands, Dial, Nudge
 
 log = logging.getLogger(__name__)
 
-_REGULAR = mode_specs.ProxyMode.parse("regular")
-_MODES = (mode_specs.RegularMode, mode_specs.UpstreamMode, mode_specs.TransparentMode)
+MODES = (mode_specs.RegularMode, mode_specs.UpstreamMode, mode_specs.TransparentMode)
 _MAX_UNREAD = 8 * MIB
 """A peer that leaves this much unread is not read from either."""
 
 _reading: ContextVar[Connection] = ContextVar("reading")
 
 
-class Mitm:
-    """mitmproxy, either embedded with no addon at all or as the host of our script."""
-
-    def __init__(self, engine: Engine, master: Master, authority: Authority | None = None) -> None:
-        self.engine, self.master, self.authority = engine, master, authority
-        self._tls = _client_context(authority) if authority else None
-
-    @classmethod
-    def embedded(cls, engine: Engine, authority: Authority) -> Self:
-        master = Master(mitm_options.Options())
-        master._legacy_log_events.uninstall()
-        master.addons.add(Proxyserver())  # For the options that the layers read. It never listens.
-        return cls(engine, master, authority)
-
-    def take_over(self) -> None:
-        """Gate every connection that the host accepts, whatever becomes of the script."""
-        mode_servers.ProxyConnectionHandler = partial(_Handler, self)  # type: ignore[misc,assignment]
-        for handler in list(self.master.addons.get("proxyserver").connections.values()):
-            if not isinstance(handler, _Handler):
-                _close_all(handler)
-
-    @staticmethod
-    def parent_of(modes: list[str]) -> str | None:
-        """The parent proxy of mitmproxy's `mode` option. Raises ValueError for a mode we lack."""
-        parent = None
-        for mode in map(mode_specs.ProxyMode.parse, modes):
-            if not isinstance(mode, _MODES):
-                raise ValueError(
-                    f"use the mode regular, transparent or upstream, not {mode.type_name}"
-                )
-            if isinstance(mode, mode_specs.UpstreamMode):
-                parent = mode.data
-        return parent
-
-    def adopt(self, transport: asyncio.Transport, peer: Peer, unread: bytes = b"") -> None:
-        """Take a connection over from the relay. If `peer.tls`, the transport decrypts."""
-        reader = asyncio.StreamReader()
-        protocol = asyncio.StreamReaderProtocol(reader)
-        transport.set_protocol(protocol)
-        protocol.connection_made(transport)
-        reader.feed_data(unread)
-        self._serve(transport, protocol, reader, peer)
-
-    async def accept(self, sock: socket.socket, peer: Peer) -> None:
-        reader = asyncio.StreamReader()
-        transport, protocol = await asyncio.get_running_loop().connect_accepted_socket(
-            partial(asyncio.StreamReaderProtocol, reader), sock
-        )
-        self._serve(transport, protocol, reader, peer)
-
-    def _serve(
-        self,
-        transport: asyncio.Transport,
-        protocol: asyncio.StreamReaderProtocol,
-        reader: asyncio.StreamReader,
-        peer: Peer,
-    ) -> None:
-        if transport.is_closing() or transport.get_extra_info("peername") is None:
-            return transport.abort()
-        writer = asyncio.StreamWriter(transport, protocol, reader, asyncio.get_running_loop())
-        handler = _Handler(self, self.master, reader, writer, self.master.options, _REGULAR, peer)
-        self.engine.spawn(handler.handle_client())
-
-    def start_tls(self, data: tls.TlsData) -> None:
-        assert self.authority and self._tls and data.context.server.address
-        host = normal_host(data.conn.sni or data.context.server.address[0])
-        data.ssl_conn = SSL.Connection(self._tls)
-        data.ssl_conn.use_certificate(self.authority.leaf((host,)))
-        data.ssl_conn.use_privatekey(self.authority.leaf_key)
-        data.ssl_conn.set_app_data(data.conn.alpn)
-        data.ssl_conn.set_accept_state()
-
-
-def _client_context(authority: Authority) -> SSL.Context:
-    context = SSL.Context(SSL.TLS_SERVER_METHOD)
-    context.set_min_proto_version(SSL.TLS1_2_VERSION)
-    context.set_alpn_select_callback(lambda c, _: c.get_app_data() or SSL.NO_OVERLAPPING_PROTOCOLS)
-    for certificate in authority.links:
-        context.add_extra_chain_cert(certificate)
-    return context
-
-
-def _close_all(handler: mode_servers.ProxyConnectionHandler) -> None:
+def close_all(handler: mode_servers.ProxyConnectionHandler) -> None:
     for io in list(handler.transports.values()):
         if isinstance(io.writer, asyncio.StreamWriter):
             io.writer.transport.abort()
@@ -133,7 +47,7 @@ def _close_all(handler: mode_servers.ProxyConnectionHandler) -> None:
 class _Root(layer.Layer):
     """Closes the connection if a layer raises, where mitmproxy would leave it hanging."""
 
-    def __init__(self, context: Context, handler: "_Handler", peer: Peer) -> None:
+    def __init__(self, context: Context, handler: "Handler", peer: Peer) -> None:
         super().__init__(context)
         self._handler = handler
         self._child = first_layer(context, handler, peer, None)
@@ -141,7 +55,7 @@ class _Root(layer.Layer):
     def handle_event(self, event: events.Event) -> Commands:
         try:
             yield from self._child.handle_event(event)
-        except Exception:
+        except FAULTS:
             log.exception("A connection is closed after a fault in the proxy.")
             self._handler.abort()
         self._handler.moved.set()
@@ -149,10 +63,11 @@ class _Root(layer.Layer):
     _handle_event = handle_event
 
 
-class _Handler(mode_servers.ProxyConnectionHandler):
+class Handler(mode_servers.ProxyConnectionHandler):
     def __init__(
         self,
-        mitm: Mitm,
+        engine: Engine,
+        start_tls: Callable[[tls.TlsData], None] | None,
         master: Master,
         reader: Any,
         writer: Any,
@@ -160,14 +75,16 @@ class _Handler(mode_servers.ProxyConnectionHandler):
         mode: mode_specs.ProxyMode,
         peer: Peer | None = None,
     ) -> None:
+        """With no `start_tls`, the addons of `master` see to TLS, and are shown every flow."""
         super().__init__(master, reader, writer, options, mode)  # type: ignore[no-untyped-call]
-        self.engine = mitm.engine
-        self.shown = mitm.authority is None
+        self.engine = engine
+        self.shown = start_tls is None
         self.carrier: Carrier | None = None
         self.due: float | None = monotonic() + PATIENCE
         self.moved = asyncio.Event()
         self.timeout_watchdog.timeout = self.engine.gate.policy.limits.idle_timeout  # type: ignore[assignment]
-        self._mitm, self._peer = mitm, peer
+        self._start_tls, self._peer = start_tls, peer
+        self._loop = asyncio.get_running_loop()
         self._draining: set[Connection] = set()
         self._gone = self._flushing = False
 
@@ -187,11 +104,11 @@ class _Handler(mode_servers.ProxyConnectionHandler):
         if self.carrier:
             self.carrier.abandon()
         self._flushing = False
-        _close_all(self)
+        close_all(self)
 
     async def handle_client(self) -> None:
         context, peer = self.layer.context, self._peer
-        if not isinstance(self.client.proxy_mode, _MODES):
+        if not isinstance(self.client.proxy_mode, MODES):
             return self.abort()
         if peer is None:
             dialled = context.server.address
@@ -233,7 +150,7 @@ class _Handler(mode_servers.ProxyConnectionHandler):
             if connection is self.client:
                 self._flushing = True
             else:  # asyncio would keep the socket for as long as the server does not read.
-                asyncio.get_running_loop().call_later(PATIENCE, writer.transport.abort)
+                self._loop.call_later(PATIENCE, writer.transport.abort)
         if writer and not half_close and self.transports[connection].handler is None:
             connection.state = ConnectionState.CLOSED
             return writer.close()  # mitmproxy raises if nothing reads the connection yet.
@@ -243,19 +160,23 @@ class _Handler(mode_servers.ProxyConnectionHandler):
         io = self.transports.get(connection)
         return bool(io and isinstance(io.reader, asyncio.StreamReader) and io.reader.exception())
 
+    def call_addons(self, hook: commands.StartHook) -> Awaitable[None] | None:
+        task = asyncio.Task(self.handle_hook(hook), loop=self._loop, eager_start=True)
+        return None if task.done() else task
+
     async def handle_hook(self, hook: commands.StartHook) -> None:
         if isinstance(hook, Await):
             with self.timeout_watchdog.disarm():
                 try:
                     hook.result = await hook.work
-                except Exception as error:
+                except FAULTS as error:
                     hook.error = error
             return
         try:
-            if self.shown:
+            if self._start_tls is None:
                 await super().handle_hook(hook)
             elif isinstance(hook, TlsStartClientHook):
-                self._mitm.start_tls(hook.data)
+                self._start_tls(hook.data)
             elif isinstance(hook, TlsFailedClientHook):
                 peer = Peer(self.client.peername[0], hook.data.context.server.address)
                 self.engine.handshake_failed(peer._replace(sni=self.client.sni), self.client.error)
@@ -274,6 +195,7 @@ class _Handler(mode_servers.ProxyConnectionHandler):
         server.timestamp_start = time()
         # mitmproxy's tasks start eagerly, before it has entered this one in `transports`.
         await asyncio.sleep(0)
+        task = asyncio.current_task()
         try:
             if not isinstance(command, Dial) or self._gone:
                 raise OSError("the gate has not allowed this connection")
@@ -283,12 +205,14 @@ class _Handler(mode_servers.ProxyConnectionHandler):
                 h2=command.h2,
                 raw=command.raw,
             )
-        except OSError as error:
+        except FAULTS as error:
+            if task and task.cancelling():
+                raise
             del self.transports[server]
             failed = events.OpenConnectionCompleted(command, error)  # type: ignore[arg-type]
             return await self.server_event(failed)
-        writer = asyncio.StreamWriter(transport, protocol, reader, asyncio.get_running_loop())
-        self.transports[server] = ConnectionIO(asyncio.current_task(), reader, writer)
+        writer = asyncio.StreamWriter(transport, protocol, reader, self._loop)
+        self.transports[server] = ConnectionIO(task, reader, writer)
         session = transport.get_extra_info("ssl_object")
         is_h2 = session.selected_alpn_protocol() == "h2" if session else command.h2
         server.alpn = b"h2" if is_h2 else b"http/1.1"

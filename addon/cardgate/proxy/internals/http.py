@@ -12,7 +12,8 @@ from cardgate.gate import Ended, Peer, Route
 from cardgate.model.catalogue import Code
 from cardgate.model.finding import Finding
 from cardgate.model.limits import PATIENCE
-from cardgate.proxy.internals.http1 import ClientHttp1, ServerHttp1
+from cardgate.proxy.internals.http1_client import ClientHttp1
+from cardgate.proxy.internals.http1_server import ServerHttp1
 from cardgate.proxy.internals.http2 import ClientHttp2
 from cardgate.proxy.internals.link import Commands, Link, Nudge, Switch
 from cardgate.proxy.internals.outbox import Outbox

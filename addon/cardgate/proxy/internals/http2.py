@@ -4,7 +4,7 @@ Its own connection classes keep an entry for each stream that they ever had, los
 reset, drop 1xx responses, and ping a quiet gRPC server until it hangs up.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from time import monotonic, time
 from typing import Any
 
@@ -17,7 +17,7 @@ from mitmproxy.connection import Connection
 from mitmproxy.proxy import commands
 from mitmproxy.proxy.layers.http._http2 import parse_h2_request_headers, parse_h2_response_headers
 
-from cardgate.model.http import Headers
+from cardgate.model.http import Headers, fields_of
 from cardgate.model.limits import PATIENCE
 from cardgate.proxy.internals.link import Link
 from cardgate.proxy.internals.outbox import Outbox
@@ -26,6 +26,7 @@ from cardgate.proxy.internals.parts import (
     End,
     Head,
     Interim,
+    Outgoing,
     Parts,
     RequestPart,
     ResponsePart,
@@ -38,7 +39,7 @@ _HTTP1_ONLY = frozenset(
 )
 
 
-def _fit(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
+def _fit(headers: Headers) -> Headers:
     """RFC 9113 8.2. `:authority` stands for Host."""
     return [(low, value) for name, value in headers if (low := name.lower()) not in _HTTP1_ONLY]
 
@@ -111,7 +112,9 @@ class _Http2[P]:
         self._flush()
 
     def release(self, stream_id: int) -> None:
-        self._ids.pop(self._numbers.pop(stream_id, 0), None)
+        number = self._numbers.pop(stream_id, 0)
+        self._ids.pop(number, None)
+        self._h2.wide.discard(number)
 
     def is_full(self, stream_id: int) -> bool:
         waiting = self._h2.stream_buffers.get(self._numbers.get(stream_id, 0))
@@ -121,7 +124,7 @@ class _Http2[P]:
         """Open the windows of the streams whose data has moved on."""
         if self.open and (owed := self._h2.owed):
             for number in [n for n in owed if not congested(self._ids.get(n, 0))]:
-                self._h2.acknowledge_received_data(owed.pop(number), number)
+                self._h2.repay(number, in_use=number in self._ids)
             self._flush()
 
     def close(self) -> None:
@@ -212,12 +215,13 @@ class ServerHttp2(_Http2[ResponsePart]):
             and len(self._ids) < h2.remote_settings.max_concurrent_streams
         )
 
-    def head(self, stream_id: int, request: http.Request, last: bool) -> None:
-        data, number = request.data, self._h2.get_next_available_stream_id()
+    def head(self, stream_id: int, head: Outgoing, last: bool) -> None:
+        method, scheme, target, _, headers = head
+        number = self._h2.get_next_available_stream_id()
         self._ids[number], self._numbers[stream_id] = stream_id, number
-        line = [(b":method", data.method), (b":scheme", data.scheme), (b":path", data.path)]
-        line.append((b":authority", data.authority))
-        self._h2.send_headers(number, line + _fit(request.headers.fields), last)
+        line = [(b":method", method), (b":scheme", scheme), (b":path", target)]
+        line.append((b":authority", fields_of(headers)[b"host"]))
+        self._h2.send_headers(number, line + _fit(headers), last)
         self._flush()
 
     def release(self, stream_id: int) -> None:

@@ -24,11 +24,11 @@ class Await(commands.StartHook):
     name = "cardgate_await"
     work: Awaitable[Any]
     result: Any = None
-    error: Exception | None = None
+    error: BaseException | None = None
 
 
 class Dial(commands.OpenConnection):
-    """The only way to a server. Its reply is None or an OSError."""
+    """The only way to a server. Its reply is None or what was raised."""
 
     def __init__(self, server: Server, route: Route, *, h2: bool = False, raw: bool = False):
         super().__init__(server)
@@ -64,6 +64,9 @@ class Link(Protocol):
 
     def backed_up(self, connection: Connection) -> bool:
         """Whether writes to `connection` pile up. If so, a `Nudge` follows when they have gone."""
+
+    def call_addons(self, hook: commands.StartHook) -> Awaitable[None] | None:
+        """Nearly all hooks are done at once. For one that is not, this is what to wait for."""
 
     def was_reset(self, connection: Connection) -> bool:
         """mitmproxy reports a reset as it does an orderly close."""

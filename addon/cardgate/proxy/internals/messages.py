@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Iterable
+from typing import NamedTuple, Self
 
 from mitmproxy import http
 from mitmproxy.net.http.validate import validate_headers
@@ -12,6 +13,7 @@ from cardgate.gate.headers import CREDENTIALS, without
 from cardgate.model.http import Headers, Response, fields_of
 from cardgate.proxy import http1
 from cardgate.proxy.engine import Engine
+from cardgate.proxy.internals.parts import Outgoing
 
 _METHOD = re.compile(rb"[A-Za-z_-]+")
 _TARGET = re.compile(rb"\*|/[^\x00-\x20\x7f]*")
@@ -47,29 +49,33 @@ def _has_line_break(headers: Iterable[tuple[bytes, bytes]]) -> bool:
     return _LINE_BREAK.search(b"".join([value for _, value in headers])) is not None
 
 
-def fingerprint(request: http.Request) -> tuple[object, ...]:
-    """Differs if an addon has changed the request's head."""
-    d = request.data
-    return d.method, d.scheme, d.authority, d.path, d.headers.fields
+class Snapshot(NamedTuple):
+    """A request's head at one moment. Addons may alter the request itself at any time."""
+
+    method: bytes
+    scheme: bytes
+    authority: bytes
+    target: bytes
+    version: bytes
+    headers: tuple[tuple[bytes, bytes], ...]
+
+    @classmethod
+    def of(cls, request: http.Request) -> Self:
+        d = request.data
+        return cls(d.method, d.scheme, d.authority, d.path, d.http_version, d.headers.fields)
 
 
 def outgoing(
-    engine: Engine, request: http.Request, forward: Forward, to_h2: bool, length: int | None
-) -> http.Request:
-    """The head for the server. `length` is the body's, if all of it is here."""
-    data, route, headers = request.data, forward.route, forward.headers
-    target, version, authority = data.path, data.http_version, b""
-    if to_h2:
-        authority = fields_of(headers)[b"host"]
-    else:
-        if request.is_http2:
-            version, headers = b"HTTP/1.1", _with_one_cookie(headers)
+    engine: Engine, judged: Snapshot, forward: Forward, to_h2: bool, length: int | None
+) -> Outgoing:
+    """`length` is the body's, if all of it is here."""
+    route, headers, target = forward.route, forward.headers, judged.target
+    if not to_h2:
+        if judged.version == b"HTTP/2.0":
+            headers = _with_one_cookie(headers)
         target, headers = engine.addressed(route, target, _framed(headers, length))
-    scheme = b"https" if route.tls else b"http"
-    return http.Request(
-        *(route.host, route.port, data.method, scheme, authority, target, version),
-        *(http.Headers(headers), None, None, data.timestamp_start, None),
-    )
+    version = b"HTTP/1.0" if judged.version == b"HTTP/1.0" else b"HTTP/1.1"
+    return Outgoing(judged.method, b"https" if route.tls else b"http", target, version, headers)
 
 
 def _with_one_cookie(headers: Headers) -> Headers:

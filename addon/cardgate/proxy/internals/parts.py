@@ -33,6 +33,16 @@ class Broken(NamedTuple):
     """The HTTP/2 error with which to cut the client off. With none it is owed an answer."""
 
 
+class Outgoing(NamedTuple):
+    """A request's head as its server is to get it."""
+
+    method: bytes
+    scheme: bytes
+    target: bytes
+    version: bytes
+    headers: Headers
+
+
 type RequestPart = Head[http.Request] | bytes | End | Broken
 type ResponsePart = Interim | Head[http.Response] | bytes | End | Broken
 type Parts[P] = Iterator[tuple[int, P]]

@@ -9,7 +9,7 @@ from typing import Protocol
 from mitmproxy.connection import Connection, Server
 
 from cardgate.gate import Route
-from cardgate.proxy.internals.http1 import ServerHttp1
+from cardgate.proxy.internals.http1_server import ServerHttp1
 from cardgate.proxy.internals.http2 import ServerHttp2
 from cardgate.proxy.internals.link import Dial
 from cardgate.proxy.internals.outbox import Outbox
@@ -22,7 +22,7 @@ class Waiter(Protocol):
     def wanted(self) -> bool:
         """Whether its client still waits."""
 
-    def connected(self, server: ServerCodec | OSError) -> None:
+    def connected(self, server: ServerCodec | BaseException) -> None:
         """It must send its head at once, or the connection goes to another."""
 
 
@@ -47,7 +47,7 @@ class Pool:
                 codec.close()
         self._dial(route, waiter)
 
-    def dialled(self, connection: Connection, error: OSError | None) -> None:
+    def dialled(self, connection: Connection, error: BaseException | None) -> None:
         if error:
             self.forget(connection, error)
         elif connection.alpn == b"h2":
@@ -64,7 +64,7 @@ class Pool:
             else:
                 codec.close()
 
-    def forget(self, connection: Connection, error: OSError) -> None:
+    def forget(self, connection: Connection, error: BaseException) -> None:
         """`error` is for those who still wait for this connection."""
         del self._routes[connection]
         if isinstance(codec := self.codecs.pop(connection, None), ServerHttp2):

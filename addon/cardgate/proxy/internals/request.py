@@ -22,13 +22,13 @@ _WRONG_LENGTH = protocol_error(400, "the body's size is not its Content-Length")
 
 class Outbound:
     _exchange: Exchange
+    _judged: messages.Snapshot
     _forward: Forward
 
     def __init__(self, stream: Stream, stalled: set["Outbound"], silent: list["Outbound"]) -> None:
         """It joins `stalled` while its server can take no more, and `silent` to be woken."""
         self.stream = stream
         self._stalled, self._silent = stalled, silent
-        self._judged: tuple[object, ...] = ()
         self._unsent: deque[bytes] = deque()
         self._trailers: Headers = []
         self._left: int | None = None
@@ -86,8 +86,12 @@ class Outbound:
         if peer.tunnel or not data.scheme:
             data.scheme = b"https" if peer.tls else b"http"
             data.port = data.port or DEFAULT_PORTS[request.scheme]
-        if not (yield from stream.ask_addons(flow.REQUEST_HEAD)):
-            return
+        if stream.shown:
+            before = messages.Snapshot.of(request)
+            if not (yield from stream.ask_addons(flow.REQUEST_HEAD)):
+                return
+            if messages.Snapshot.of(request) != before and (fault := messages.fault_in(request)):
+                return (yield from stream.answer(protocol_error(400, fault)))
         expects_continue = self._open()
         if last:
             return
@@ -104,12 +108,12 @@ class Outbound:
     def _open(self) -> bool:
         """Put the request, as it is now, to the gate. Returns whether it expects a 100."""
         stream = self.stream
-        data, channel = stream.request.data, stream.channel
-        gate, headers = channel.link.engine.gate, list(data.headers.fields)
+        self._judged = head = messages.Snapshot.of(stream.request)
+        gate, peer = stream.channel.link.engine.gate, stream.channel.peer
+        headers = list(head.headers)
         fields = fields_of(headers)
-        self._judged = messages.fingerprint(stream.request)
         self._exchange = stream.exchange = Exchange(
-            gate, channel.peer, data.method, data.scheme, data.authority, data.path, headers
+            gate, peer, head.method, head.scheme, head.authority, head.target, headers
         )
         self._left = int(fields[b"content-length"]) if b"content-length" in fields else None
         return fields.get(b"expect", b"").lower() == b"100-continue"
@@ -174,7 +178,7 @@ class Outbound:
         if not (yield from stream.ask_addons(flow.REQUEST)):
             return b""
         body = data.content or b""
-        changed = messages.fingerprint(request) != self._judged or data.content != held
+        changed = messages.Snapshot.of(request) != self._judged or data.content != held
         if len(body) > MAX_BACKLOG:
             data.content = None
         if stream.reply or not changed:
@@ -216,9 +220,9 @@ class Outbound:
         else:
             yield from stream.break_off(Ended.CLIENT_CLOSED, "the client hung up")
 
-    def connected(self, server: ServerCodec | OSError) -> None:
+    def connected(self, server: ServerCodec | BaseException) -> None:
         stream = self.stream
-        if isinstance(server, OSError):
+        if isinstance(server, BaseException):
             return stream.run(self._unreachable(server))
         stream.server = server
         if stream.shown:
@@ -228,11 +232,13 @@ class Outbound:
         if self._ended and not self._trailers:
             length = len(self._exchange.held()) + sum(map(len, self._unsent))
         engine, to_h2 = stream.channel.link.engine, isinstance(server, ServerHttp2)
-        head = messages.outgoing(engine, stream.request, self._forward, to_h2, length)
+        head = messages.outgoing(engine, self._judged, self._forward, to_h2, length)
         server.head(stream.id, head, length == 0)
         self.pump()
 
-    def _unreachable(self, error: OSError) -> Work:
+    def _unreachable(self, error: BaseException) -> Work:
+        if not isinstance(error, OSError):
+            raise error
         yield from self.stream.answer(self._forward.reply.unreachable(error), Ended.UNREACHABLE)
 
     def pump(self) -> None:

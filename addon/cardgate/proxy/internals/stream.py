@@ -9,12 +9,12 @@ from h2.errors import ErrorCodes
 from mitmproxy import http
 from mitmproxy.proxy.context import Context
 
-from cardgate.gate import Ended, Exchange, Peer, Reply, Route
+from cardgate.gate import FAULTS, Ended, Exchange, Peer, Reply, Route
 from cardgate.model.http import Response
 from cardgate.proxy.engine import CLOSE
 from cardgate.proxy.internals import messages
 from cardgate.proxy.internals.flow import Hook, Pausing, Shown, Work
-from cardgate.proxy.internals.http1 import ClientHttp1
+from cardgate.proxy.internals.http1_client import ClientHttp1
 from cardgate.proxy.internals.http2 import ClientHttp2
 from cardgate.proxy.internals.link import Await, Link
 from cardgate.proxy.internals.outbox import Outbox
@@ -75,12 +75,16 @@ class Stream:
         while queue:
             try:
                 hook = next(queue[0], None)
-            except Exception as error:
+            except FAULTS as error:
                 culprit = self.reply or self.exchange
                 if culprit is None or self.over:
                     raise
                 queue[0] = self.answer(culprit.fail(error))
                 continue
+            if hook and not isinstance(hook, Await):
+                if (unfinished := self.channel.link.call_addons(hook)) is None:
+                    continue
+                hook = Await(unfinished)
             if hook:
                 hook.blocking = self  # type: ignore[assignment]  # Or the TLS layer would pause.
                 self.channel.paused[id(hook)] = self

@@ -14,7 +14,13 @@ from mitmproxy.proxy.layers.http._http_h2 import BufferedH2Connection, SendH2Dat
 
 from cardgate.model.limits import MAX_BACKLOG, MAX_HEAD, MAX_STREAMS
 
+_NARROW, _WIDE = 64 * 1024, 2 * MAX_BACKLOG
+_MAX_WIDE = 64
+"""Only this many streams, of those seen to flow, get the wide window. That bounds what stalled
+streams can hold at 92 MiB. A window for the whole connection would let them stop all others."""
+
 _WRITABLE = (StreamState.OPEN, StreamState.HALF_CLOSED_REMOTE)
+_READABLE = (StreamState.OPEN, StreamState.HALF_CLOSED_LOCAL)
 
 
 class _Encoder(hpack.Encoder):
@@ -38,12 +44,13 @@ class Paced(BufferedH2Connection):
         )
         super().__init__(config)
         self.encoder = _Encoder()
-        self.local_settings.initial_window_size = 2 * MAX_BACKLOG
+        self.local_settings.initial_window_size = _NARROW
         self.local_settings.max_concurrent_streams = MAX_STREAMS
         self.local_settings.enable_push = 0
         self.local_settings.acknowledge()
         self.owed: defaultdict[int, int] = defaultdict(int)
         """For each stream, the bytes received and not yet acknowledged."""
+        self.wide: set[int] = set()
         self.leaving = False
         self.initiate_connection()  # type: ignore[no-untyped-call]
 
@@ -59,6 +66,20 @@ class Paced(BufferedH2Connection):
         frames = self.incoming_buffer
         gathered = len(frames._data) + sum(len(frame.data) for frame in frames._headers_buffer)
         return gathered > self.max_inbound_frame_size + MAX_HEAD
+
+    def repay(self, stream_id: int, in_use: bool) -> None:
+        self.acknowledge_received_data(self.owed.pop(stream_id), stream_id)
+        stream = self.streams.get(stream_id)
+        if (
+            in_use
+            and stream
+            and stream.state_machine.state in _READABLE
+            and stream._actual_content_length >= _NARROW // 2
+            and stream_id not in self.wide
+            and len(self.wide) < _MAX_WIDE
+        ):
+            self.wide.add(stream_id)
+            self.increment_flow_control_window(_WIDE - _NARROW, stream_id)
 
     def can_send(self, stream_id: int) -> bool:
         stream = self.streams.get(stream_id)

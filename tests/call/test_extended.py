@@ -6,7 +6,7 @@ from a2a.compat.v0_3 import a2a_v0_3_pb2 as old
 from a2a.types import a2a_pb2 as new
 from google.protobuf import json_format
 
-from cardgate.call import Call, Operation, TooLarge, extended_card
+from cardgate.call import Call, Operation, TooLarge, extended_card, public_card
 from cardgate.card import read_card
 from cardgate.model.endpoint import Endpoint
 from cardgate.model.interface import Binding, Target
@@ -67,6 +67,21 @@ def test_a_reply_with_no_single_reading_is_an_error(binding, body):
 def test_a_card_over_the_limit_is_too_large(binding, body):
     with pytest.raises(TooLarge):
         card_in(binding, body, fields={b"grpc-encoding": b"gzip"})
+
+
+@pytest.mark.parametrize("charset", [b"UTF-8", b'"utf-8"', b"us-ascii", b"ISO-8859-1"])
+def test_a_card_may_be_labelled_with_a_charset_that_cannot_change_its_ascii(charset):
+    fields = {b"content-type": b"application/json; charset=" + charset}
+    assert public_card(fields, CARD) == card_in(Binding.HTTP_JSON, CARD, fields=fields) == CARD
+
+
+@pytest.mark.parametrize("charset", [b"utf-7", b"unicode_escape", b"utf-8; charset=UTF-16"])
+def test_a_card_labelled_with_any_other_charset_is_an_error(charset):
+    fields = {b"content-type": b"application/json; charset=" + charset}
+    with pytest.raises(ValueError, match="charset"):
+        public_card(fields, CARD)
+    with pytest.raises(ValueError, match="charset"):
+        card_in(Binding.JSONRPC, b'{"result":%b}' % CARD, fields=fields)
 
 
 def test_a_grpc_error_holds_no_card():

@@ -47,3 +47,12 @@ def test_a_plain_body_is_limited_too():
     assert inflate(b"abc", b"", 3) == b"abc"
     with pytest.raises(TooLarge):
         inflate(b"abc", b"identity", 2)
+
+
+@pytest.mark.parametrize(
+    ("coding", "squeeze"), [(b"gzip", gzip.compress), (b"zstd", zstd.compress)]
+)
+def test_many_streams_inflate_only_if_they_hold_something(coding, squeeze):
+    assert len(inflate(squeeze(bytes(1024)) * 3000, coding, 1 << 22)) == 1024 * 3000
+    with pytest.raises(TooLarge, match="streams"):
+        inflate(squeeze(b"") * 3000, coding, 1 << 22)

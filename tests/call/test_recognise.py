@@ -1,5 +1,6 @@
 import gzip
 import json
+import zlib
 
 import pytest
 
@@ -263,6 +264,42 @@ def test_a_body_that_inflates_past_the_limit_while_undecided_is_too_large():
 
 def test_a_body_that_is_decided_first_may_inflate_to_any_size():
     assert recognise("/", gzip.compress(b"{}\n" * LIMIT, 1), coded("gzip")) is None
+
+
+@pytest.mark.parametrize("lead", [0, 1_000_000])
+@pytest.mark.parametrize("coding", ["identity", "gzip"])
+def test_a_method_seen_within_the_limit_marks_an_oversized_body_as_a_call(lead, coding):
+    body = b"{" + b" " * lead + b'"method":"SendMessage",' + b" " * LIMIT
+    held = Recogniser(request_of(b"POST", b"/", coded(coding)), False, LIMIT)
+    if coding == "gzip":
+        body = gzip.compress(body, 1)
+        with pytest.raises(TooLarge):
+            held.finish(body)
+    else:
+        assert not held.feed(body)
+    assert held.partial(body[:999]).operation is Operation.SEND_MESSAGE
+
+
+def test_a_body_of_empty_compressed_streams_is_refused_unread():
+    body = gzip.compress(zlib.compress(b"", wbits=-15) * 1_000_000)
+    held = Recogniser(request_of(b"POST", b"/", coded("deflate, gzip")), False, LIMIT)
+    assert not held.feed(body)
+    with pytest.raises(TooLarge, match="streams"):
+        held.finish(body)
+
+
+@pytest.mark.parametrize(
+    ("path", "is_call"),
+    [
+        (b"/a/extendedAgentCard", True),
+        (b"/a/ExtendedAgentCard", True),
+        (b"/tenantextendedAgentCard", True),
+        (b"/docs/getExtendedAgentCard", False),
+    ],
+)
+def test_only_a_path_that_some_server_routes_asks_for_the_extended_card(path, is_call):
+    call = Recogniser(request_of(b"GET", path, []), False, LIMIT).finish(b"")
+    assert (call is not None) is is_call
 
 
 def test_the_start_of_an_oversized_call_shapes_its_refusal():

@@ -117,3 +117,19 @@ def test_a_grpc_error_is_read_from_headers_or_trailers():
 def test_a_reply_that_cannot_be_inflated_says_nothing(body):
     coded = {b"content-encoding": b"gzip"}
     assert watched(body, b"text/event-stream", extra=coded) == (None, None, None, 0)
+
+
+def test_a_flood_of_grpc_messages_is_counted_and_its_last_is_read():
+    last = new.StreamResponse(status_update={"task_id": "t", "status": {"state": DONE}})
+    body = frame(b"") * 5000 + frame(last.SerializeToString())
+    assert watched(body, b"application/grpc", call_of(Binding.GRPC)) == (None, "t", DONE, 5001)
+
+
+@pytest.mark.parametrize(
+    ("kind", "unit"), [(b"text/event-stream", b"data\n\n"), (b"application/grpc", frame(b""))]
+)
+def test_a_flood_of_events_squeezed_into_a_few_bytes_is_not_followed(kind, unit):
+    watcher = ReplyWatcher(call_of(), 200, {b"content-type": kind, b"content-encoding": b"gzip"})
+    watcher.feed(gzip.compress(unit * 600_000))
+    watcher.finish({})
+    assert watcher.events < 20_000

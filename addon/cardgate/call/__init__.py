@@ -1,7 +1,8 @@
 """Everything about an A2A call that needs no I/O: recognising, checking, refusing, watching."""
 
 from cardgate.call.check import Checked, check_call
-from cardgate.call.extended import extended_card
+from cardgate.call.content import loggable
+from cardgate.call.extended import extended_card, public_card
 from cardgate.call.inflate import inflate
 from cardgate.call.limits import TooLarge
 from cardgate.call.path import is_card_fetch
@@ -22,5 +23,7 @@ __all__ = [
     "extended_card",
     "inflate",
     "is_card_fetch",
+    "loggable",
+    "public_card",
     "refusal",
 ]

@@ -7,7 +7,7 @@ from contextlib import suppress
 from cardgate.call import strict
 from cardgate.call.inflate import inflate
 from cardgate.call.limits import MAX_ID
-from cardgate.call.operations import RPC_METHODS
+from cardgate.call.operations import most_certain
 from cardgate.call.readings import PLAIN, Labels, survey
 from cardgate.call.record import Ambiguous, Content, RpcId
 from cardgate.call.text import check_text
@@ -32,8 +32,7 @@ class JsonBody:
                 names = strict.methods_of(self._members)
         if names is None:
             names, self._rival = survey(body, labels, limit)
-        methods = [RPC_METHODS[name] for name in names if name in RPC_METHODS]
-        self.method = min(methods, key=lambda method: method.shared, default=None)
+        self.method = most_certain(names)
         """The most certain A2A method that any reading names."""
 
     def content(self, operation: Operation, is_rpc: bool) -> Content:

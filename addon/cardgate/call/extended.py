@@ -1,4 +1,4 @@
-"""The card in a reply to GetExtendedAgentCard, as JSON."""
+"""The card in a reply to GetExtendedAgentCard or to a client's own fetch, as JSON."""
 
 import json
 from typing import Any
@@ -9,6 +9,7 @@ from cardgate.call.grpc import is_grpc, only_message, parsed
 from cardgate.call.inflate import inflate
 from cardgate.call.limits import MAX_EXTENDED_CARD, TooLarge
 from cardgate.call.operations import V03, V1
+from cardgate.call.readings import labels_of
 from cardgate.call.record import Ambiguous, Call
 from cardgate.call.strict import document_of, pick
 from cardgate.model.http import Fields
@@ -37,6 +38,14 @@ _CARD_DEFAULTS: Json = {
 _SKILL_DEFAULTS: Json = {"id": "", "name": "", "description": "", "tags": []}
 
 
+def public_card(fields: Fields, body: bytes, limit: int = MAX_EXTENDED_CARD) -> bytes:
+    """The body as a client will read it. Raises ValueError if clients differ, or TooLarge."""
+    if body and not labels_of(fields).ascii:
+        # In UTF-7, for one, plain ASCII spells any character to a client that heeds the label.
+        raise Ambiguous("Its Content-Type names a charset other than UTF-8.")
+    return inflate(body, fields.get(b"content-encoding", b""), limit)
+
+
 def extended_card(
     call: Call, status: int, fields: Fields, body: bytes, trailers: Fields
 ) -> bytes | None:
@@ -46,9 +55,7 @@ def extended_card(
         if call.target.binding is Binding.GRPC:
             card = _from_grpc(call.dialect or V1, fields, body)
         elif call.target.binding is Binding.JSONRPC or succeeded:
-            card = inflate(
-                body, fields.get(b"content-encoding", b""), MAX_EXTENDED_CARD + _ENVELOPE
-            )
+            card = public_card(fields, body, MAX_EXTENDED_CARD + _ENVELOPE)
             if card and call.target.binding is Binding.JSONRPC:
                 # Clients differ on whether a status or an `error` outranks a `result`.
                 result = pick(document_of(card), "result").get("result")

@@ -8,7 +8,7 @@ from typing import Any
 
 import brotli
 
-from cardgate.call.limits import MAX_CODINGS, TooLarge
+from cardgate.call.limits import MAX_CODINGS, MAX_STREAMS, TooLarge
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -26,6 +26,7 @@ class _Layer:
         self.ended = False
         self._coding, self._limit, self._size = coding, limit, 0
         self._stream: Any = None
+        self._streams = 0
 
     def undo(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
         step = self._brotli if self._coding == "br" else self._members
@@ -64,6 +65,10 @@ class _Layer:
             self.ended, data = stream.eof, stream.unused_data
 
     def _open(self, first: int) -> Any:
+        # An empty stream takes two bytes, and costs as much to open as a full one.
+        self._streams += 1
+        if self._streams > MAX_STREAMS + self._size // 1024:
+            raise TooLarge(f"it is over {MAX_STREAMS} compressed streams")
         if self._coding == "zstd":
             return zstd.ZstdDecompressor()
         if self._coding != "deflate":

@@ -1,5 +1,6 @@
 """The one table of operations, with each one's name on every binding and in every dialect."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from cardgate.model.operation import Operation
@@ -33,7 +34,10 @@ OPERATIONS = {
         streaming=True,
     ),
     Operation.GET_EXTENDED_AGENT_CARD: Row(
-        ("agent/getAuthenticatedExtendedCard",), "GetAgentCard", "/?extendedAgentCard"
+        ("agent/getAuthenticatedExtendedCard",),
+        "GetAgentCard",
+        # Java heeds case, so no server runs a page named `getExtendedAgentCard`.
+        "(?:/e|(?-i:e))xtendedAgentCard",
     ),
     Operation.LIST_PUSH_CONFIGS: Row(
         ("tasks/pushNotificationConfig/list",), "ListTaskPushNotificationConfig", _CONFIGS, ("GET",)
@@ -97,3 +101,9 @@ GRPC_METHODS = {
         if row.grpc_03
     },
 }
+
+
+def most_certain(names: Iterable[str]) -> Method | None:
+    """Of the JSON-RPC methods that a body names."""
+    methods = [RPC_METHODS[name] for name in names if name in RPC_METHODS]
+    return min(methods, key=lambda method: method.shared, default=None)

@@ -137,6 +137,10 @@ class _Texts:
     def done(self) -> bool:
         return all(scanner.done for scanner in self.scanners)
 
+    @property
+    def methods(self) -> list[str]:
+        return [method for scanner in self.scanners for method in scanner.methods]
+
 
 class Survey(NamedTuple):
     methods: list[str]
@@ -146,15 +150,19 @@ class Survey(NamedTuple):
 
 
 def survey(body: bytes, labels: Labels, limit: int) -> Survey:
-    """Reads no further than each reading's first value. Raises TooLarge."""
+    """Reads no further than each reading's first value. Raises TooLarge if that is undecided."""
     streams = [_Texts(labels.charsets)]
     streams[0].feed(body)
     if labels.coding:
         streams.insert(0, _Texts(labels.charsets))
-        for piece in salvage(body, labels.coding, limit):
-            streams[0].feed(piece)
-            if streams[0].done:
-                break
+        try:
+            for piece in salvage(body, labels.coding, limit):
+                streams[0].feed(piece)
+                if streams[0].done:
+                    break
+        except TooLarge:
+            if not streams[0].methods:
+                raise
     scanners = [scanner for stream in streams for scanner in stream.scanners]
     for scanner in scanners:
         scanner.close()
@@ -172,11 +180,19 @@ class Lookout:
         self._inflater: Inflater | None = None
         self._gave_up = False
         if labels.coding:
+            if len(codings_of(labels.coding)) > 1:
+                # An outer coding can give any amount while the inner one gives nothing.
+                limit = MAX_INFLATION_AT_ONCE
             try:
                 self._inflater = Inflater(labels.coding, limit)
             except ValueError:
                 return  # A coding that no server undoes leaves only the raw reading.
             self._streams.append(_Texts(labels.charsets))
+
+    @property
+    def methods(self) -> list[str]:
+        """The A2A methods seen so far."""
+        return [method for stream in self._streams for method in stream.methods]
 
     def clears(self, chunk: bytes) -> bool:
         if self._gave_up:
@@ -184,7 +200,7 @@ class Lookout:
         self._streams[0].feed(chunk)
         if self._inflater and not self._streams[1].done:
             self._gave_up = not self._inflate(self._inflater, chunk, self._streams[1])
-        if any(scanner.methods for stream in self._streams for scanner in stream.scanners):
+        if self.methods:
             self._gave_up = True
         return not self._gave_up and all(stream.done for stream in self._streams)
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from cardgate.call.body import JsonBody
 from cardgate.call.grpc import grpc_content, is_grpc
 from cardgate.call.limits import MAX_ID, MAX_INFLATION_AT_ONCE, MAX_TENANT, TooLarge
-from cardgate.call.operations import OTHER, RPC_METHODS, V03, Method
+from cardgate.call.operations import OTHER, RPC_METHODS, V03, Method, most_certain
 from cardgate.call.path import Route, place_of
 from cardgate.call.quick import MAX_QUICK, lacks_method, quick_rest, quick_rpc
 from cardgate.call.readings import PLAIN, Lookout, labels_of
@@ -29,13 +29,14 @@ _CREATE_PUSH_CONFIG = Operation.CREATE_PUSH_CONFIG
 class Recogniser:
     """One request. `known_rpc` says that its URL is a known JSON-RPC interface."""
 
-    __slots__ = ("_known_rpc", "_lookout", "_max_body", "_place", "_request")
+    __slots__ = ("_known_rpc", "_lookout", "_max_body", "_place", "_request", "_seen")
 
     def __init__(self, request: Request, known_rpc: bool, max_body: int) -> None:
         self._request, self._max_body = request, max_body
         self._place = place = place_of(request)
         self._known_rpc = known_rpc and place.verb == "POST"
         self._lookout: Lookout | None = None
+        self._seen: Method | None = None
 
     @property
     def may_open_early(self) -> bool:
@@ -88,25 +89,25 @@ class Recogniser:
         return self.read(body)
 
     def partial(self, start: bytes) -> Call | None:
-        """A best guess from the head and first bytes, to shape the refusal of an oversized body."""
-        route, call = self._place.route, None
+        """A best guess for an oversized body, from its first bytes and whatever was read of it."""
+        route, rpc_id = self._place.route, None
         if route:
             return self._routed(route, Content())
+        method = self._seen or (most_certain(self._lookout.methods) if self._lookout else None)
         with suppress(TooLarge):
             body = JsonBody(
                 start[:_PARTIAL], labels_of(self._request.fields), MAX_INFLATION_AT_ONCE
             )
-            if body.method:
-                content = Content(rpc_id=body.rpc_id)
-                call = self._call(self._place.rpc_target, body.method, content, None)
-        if call is None and self._known_rpc:
-            return self._call(self._place.rpc_target, OTHER, Content(), None)
-        return call
+            method, rpc_id = method or body.method, body.rpc_id
+        if not (method or self._known_rpc):
+            return None
+        return self._call(self._place.rpc_target, method or OTHER, Content(rpc_id=rpc_id), None)
 
     def read(self, raw: bytes) -> Call | None:
         """`finish` for any body but gRPC's, without the short cuts."""
         route, rpc_target = self._place.route, self._place.rpc_target
         body = JsonBody(raw, labels_of(self._request.fields), self._max_body)
+        self._seen = body.method
         if route and body.method:
             cause = "The path names an HTTP+JSON operation, and the body a JSON-RPC method."
             if not route.method.shared:

@@ -19,7 +19,7 @@ type Members = list[tuple[str, Raw]]
 _LONE_SURROGATE = re.compile(
     rb"\\u[dD](?:[89abAB]\w\w(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]..\\u[dD])[c-fC-F]\w\w)"
 )
-_CONFIGS = ("taskPushNotificationConfig", "pushNotificationConfig", "pushNotification", "config")
+CONFIGS = ("taskPushNotificationConfig", "pushNotificationConfig", "pushNotification", "config")
 
 
 class _Key:
@@ -72,20 +72,20 @@ def document_of(text: bytes) -> Members:
         return members_of(memoryview(mended)[start:])
 
 
-def _folded(key: str) -> str:
+def folded(key: str) -> str:
     return key.casefold().replace("_", "")
 
 
 @cache
 def _spellings(names: tuple[str, ...]) -> dict[str, tuple[str, str]]:
-    return {_folded(name): (name, re.sub("([A-Z])", r"_\1", name).lower()) for name in names}
+    return {folded(name): (name, re.sub("([A-Z])", r"_\1", name).lower()) for name in names}
 
 
 def pick(members: Members, *names: str) -> dict[str, Raw]:
     """The named members that are not null. ProtoJSON allows snake_case in place of camelCase."""
     spellings, picked = _spellings(names), {}
     for key, value in members:
-        if allowed := spellings.get(_folded(key)):
+        if allowed := spellings.get(folded(key)):
             name = allowed[0]
             if key not in allowed or name in picked:
                 raise Ambiguous(f'The key "{name}" is given twice, or in another spelling.')
@@ -170,6 +170,6 @@ def _webhooks(members: Members, has_url: bool, levels: int = 3) -> tuple[str, ..
     """Each dialect wraps a push configuration differently, so any wrapper may hold any other."""
     url = text_of(pick(members, "url"), "url") if has_url else None
     urls: tuple[str, ...] = (url,) if url else ()
-    for config in pick(members, *_CONFIGS).values() if levels else ():
+    for config in pick(members, *CONFIGS).values() if levels else ():
         urls += _webhooks(members_of(config), True, levels - 1)
     return urls

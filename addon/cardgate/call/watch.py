@@ -1,5 +1,6 @@
 """Watching a reply go by, for the `result` record."""
 
+from collections import deque
 from contextlib import suppress
 
 from cardgate.call.grpc import COMPRESSED, PREFIX, WEB_TRAILERS, is_grpc
@@ -21,6 +22,8 @@ from cardgate.model.operation import Operation
 _TAIL = 4096
 _MAX_RATIO = 32
 """Keeps the cost of a compressed gRPC stream in proportion to its size."""
+_MAX_READ_AT_ONCE = 256
+"""Of more gRPC messages than this in one chunk, only the last are parsed."""
 _REPLIES = {
     Operation.SEND_MESSAGE: "Event",
     Operation.SEND_STREAMING_MESSAGE: "Event",
@@ -45,7 +48,7 @@ class _Document:
     """One JSON value, of which the start and the end are kept."""
 
     __slots__ = ("_start", "_tail")
-    events = 0
+    events = blocks = 0
 
     def __init__(self) -> None:
         self._start, self._tail = bytearray(), b""
@@ -66,10 +69,10 @@ class _Document:
 class _Events:
     """Server-sent events. Only the first, the last and the last with a state are ever parsed."""
 
-    __slots__ = ("_ending", "_first", "_last", "_open", "_stateful", "events")
+    __slots__ = ("_ending", "_first", "_last", "_open", "_stateful", "blocks", "events")
 
     def __init__(self) -> None:
-        self.events = 0
+        self.events = self.blocks = 0
         self._first = self._stateful = self._last = self._ending = b""
         self._open: _Document | None = None
 
@@ -89,6 +92,7 @@ class _Events:
         if b"\r" in chunk:
             chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         *whole, rest = (b"\n" * after_line + chunk).split(b"\n\n")
+        self.blocks += len(whole)
         for block in whole:
             if self._open is not None:
                 self._open.feed(block[after_line:])
@@ -122,6 +126,7 @@ class _Frames:
     """gRPC messages. Of one that is too long to keep, only the start is read."""
 
     __slots__ = ("_call", "_coding", "_frame", "_id", "_skip", "_state", "events")
+    blocks = 0
 
     def __init__(self, call: Call, fields: Fields) -> None:
         self.events = self._skip = 0
@@ -134,16 +139,19 @@ class _Frames:
         frame, skipped = self._frame, min(self._skip, len(chunk))
         self._skip -= skipped
         frame += chunk[skipped:]
+        messages = deque[tuple[int, bytearray, bool]](maxlen=_MAX_READ_AT_ONCE)
         while len(frame) >= PREFIX:
             flags, end = frame[0], PREFIX + int.from_bytes(frame[1:PREFIX])
             kept = end if end <= MAX_WATCHED else _TAIL
             if kept > len(frame):
-                return
+                break
             if flags != WEB_TRAILERS:
-                self._read(flags, bytes(frame[PREFIX:kept]), whole=kept == end)
+                messages.append((flags, frame[PREFIX:kept], kept == end))
                 self.events += self._call.streaming
             self._skip = max(end - len(frame), 0)
             del frame[:end]
+        for flags, message, whole in messages:
+            self._read(flags, bytes(message), whole)
 
     def _read(self, flags: int, message: bytes, whole: bool) -> None:
         if name := _REPLIES.get(self._call.operation):
@@ -162,13 +170,13 @@ class _Frames:
 class ReplyWatcher:
     """Never raises, and keeps a bounded part of the reply. The attributes are set by `finish`."""
 
-    __slots__ = ("_fields", "_inflater", "_reader", "error", "events", "state", "task_id")
+    __slots__ = ("_fields", "_inflater", "_reader", "_size", "error", "events", "state", "task_id")
 
     def __init__(self, call: Call, status: int, fields: Fields) -> None:
         self.error: str | None = None
         self.task_id: str | None = None
         self.state: str | None = None
-        self.events = 0
+        self.events = self._size = 0
         self._fields = fields
         self._inflater: Inflater | None = None
         self._reader: _Document | _Events | _Frames | None
@@ -178,7 +186,9 @@ class ReplyWatcher:
         elif kind[:17].lower() == b"text/event-stream":
             self._reader = _Events()
         elif is_grpc(fields):
-            self._reader = None if b"-text" in kind else _Frames(call, fields)
+            # gRPC compresses each message, and no client undoes a Content-Encoding.
+            is_plain = b"-text" not in kind and b"content-encoding" not in fields
+            self._reader = _Frames(call, fields) if is_plain else None
         else:
             self._reader = _Document()
         if coding := fields.get(b"content-encoding"):
@@ -194,9 +204,13 @@ class ReplyWatcher:
         if self._inflater is None:
             reader.feed(chunk)
             return
+        self._size += len(chunk)
         try:
             for piece in self._inflater.feed(chunk):
                 reader.feed(piece)
+                # Compression must not buy an agent more of the event loop than its bytes would.
+                if reader.blocks > _TAIL + self._size:
+                    raise TooLarge
         except (ValueError, TooLarge):
             self.finish({})
             # The rest goes unread, so the last state seen may not be the last.

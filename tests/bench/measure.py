@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import resource
+import signal
 import statistics
 import tempfile
 from contextlib import asynccontextmanager, contextmanager
@@ -10,9 +11,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from time import perf_counter
 
+import click
+import uvloop
+
 from tests.bench import agent
 from tests.bench.cases import CONNECTIONS, sdk_client, visit
-from tests.bench.client import Client, Route, expect
+from tests.bench.client import BrokenRun, Client, Route, expect
 from tests.bench.subjects import started
 
 _SETTLE = 0.06
@@ -44,6 +48,16 @@ def agents():
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
     with tempfile.TemporaryDirectory(prefix="bench-") as name, agent.serving(Path(name)) as site:
         yield site
+
+
+def run(job):
+    """What `job` gives for a running agent. SIGTERM, like Ctrl-C, stops every process first."""
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        with agents() as site:
+            return uvloop.run(job(site))
+    except BrokenRun as error:
+        raise click.ClickException(f"the run is void: {error}") from None
 
 
 async def _received(site):

@@ -15,11 +15,9 @@ from pathlib import Path
 from statistics import median, quantiles
 
 import click
-import uvloop
 
 from tests.bench import measure
 from tests.bench.cases import CASES, EVERYONE, GATES
-from tests.bench.client import BrokenRun
 from tests.bench.measure import Plan
 from tests.bench.subjects import HAS_SQUID, SQUID, SUBJECTS
 from tests.bench.traffic import KB, MB
@@ -162,11 +160,7 @@ def main(cases, subjects, quick, write_docs, **changes):
             click.echo(line)
             lines.append(line)
 
-    try:
-        with measure.agents() as site:
-            uvloop.run(run(site))
-    except BrokenRun as error:
-        raise click.ClickException(f"the run is void: {error}") from None
+    measure.run(run)
     click.echo(f"\nMeasured in {time.monotonic() - start:.0f} s.", err=True)
     if write_docs:
         PAGE.write_text(with_table(PAGE.read_text(), "\n".join(lines)))

@@ -11,11 +11,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import click
-import uvloop
 
 from tests.bench.cases import CONNECTIONS, grpc_client, sdk_client, visit
-from tests.bench.client import BrokenRun, Client
-from tests.bench.measure import agents, checked, in_parallel, open_streams
+from tests.bench.client import Client
+from tests.bench.measure import checked, in_parallel, open_streams, run
 from tests.bench.traffic import KB, MB
 
 MAX_GROWTH = 8 * MB
@@ -135,12 +134,8 @@ def main(subject, **changes):
     click.echo("| Subject | Checkpoint | Seconds | Calls | RSS, MiB | Descriptors |")
     click.echo("|---|---|--:|--:|--:|--:|")
     found = []
-    try:
-        with agents() as site:
-            for name in [subject] if subject else SIZES:
-                found += uvloop.run(soak(name, site, replace(SIZES[name], **changes), click.echo))
-    except BrokenRun as error:
-        raise click.ClickException(f"the run is void: {error}") from None
+    for name in [subject] if subject else SIZES:
+        found += run(partial(soak, name, size=replace(SIZES[name], **changes), say=click.echo))
     if found:
         raise click.ClickException("; ".join(found))
     click.echo("\nMemory is flat, and no descriptor leaked.")

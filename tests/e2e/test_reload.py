@@ -14,6 +14,7 @@ from tests.deploy.network import accepts
 from tests.e2e.harness import KEY, Client, Reply, Signer, grpc_frame, released, rpc, wait_for
 from tests.e2e.harness.clients import SERVICE
 
+BINDINGS = ("JSONRPC", "HTTP+JSON", "GRPC")
 GRPC = {"Content-Type": "application/grpc"}
 VERSION = [("a2a-version", "1.0")]
 PAUSE = 0.05
@@ -103,10 +104,13 @@ def test_fifty_reloads_and_a_sigterm_fail_no_call(start_proxy, connect, server):
     proxy = start_proxy({"version": 1})
     busy = server.agent()
     busy.publish()
+    for binding in BINDINGS:
+        connect(proxy).send(busy.endpoint(binding), binding)
+    busy.requests.clear()
     with ThreadPoolExecutor(8) as pool:
         try:
             held = OpenCalls(connect(proxy), server.agent(), pool)
-            callers = [pool.submit(keep_calling, proxy, busy, b) for b in ("JSONRPC", "HTTP+JSON")]
+            callers = [pool.submit(keep_calling, proxy, busy, b) for b in BINDINGS[:2]]
             callers.append(pool.submit(keep_calling_grpc, proxy, busy))
             for number in range(50):
                 proxy.write("policy.yaml", {"other_traffic": {"block": [f"h{number}.example"]}})
@@ -120,9 +124,9 @@ def test_fifty_reloads_and_a_sigterm_fail_no_call(start_proxy, connect, server):
             proxy.__exit__()
     assert min(answered) > 0
     assert len(busy.calls) == sum(answered)
-    assert len(busy.fetches()) == 1
+    assert busy.fetches() == []
     assert len({record["policy_digest"] for record in loads(proxy)}) == 51
-    assert [r["ended"] for r in proxy.audit.records("result")] == ["complete"] * (sum(answered) + 3)
+    assert [r["ended"] for r in proxy.audit.records("result")] == ["complete"] * (sum(answered) + 6)
     assert proxy.audit.records()[-1]["event"] == "stop"
 
 

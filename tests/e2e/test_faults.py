@@ -49,7 +49,7 @@ IN_A_REVIEW = [
     "gate.review:CardReply.head",
     "gate.review:CardReply.data",
     "gate.review:CardReply.review",
-    "gate.review.inflate",
+    "gate.review.public_card",
     "discovery:Directory.review",
     "audit:AuditLog.write",
 ]

@@ -4,7 +4,8 @@ An engine carries bytes and nothing more. For each request it makes an `Exchange
 arrives from either side, and does what the exchange answers.
 """
 
-from cardgate.gate.exchange import Exchange, Forward, Step
+from cardgate.gate.case import Forward
+from cardgate.gate.exchange import Exchange, Step
 from cardgate.gate.gate import FAULTS, Gate, Observer
 from cardgate.gate.place import Peer, Route
 from cardgate.gate.reply import Ended, Reply

@@ -9,8 +9,11 @@ from cardgate.card import Report
 from cardgate.discovery import Found
 from cardgate.gate.headers import request_tags, response_tags
 from cardgate.gate.place import Place
-from cardgate.model.finding import Outcome, Trust, Verdict
+from cardgate.model.catalogue import Code
+from cardgate.model.finding import Finding, Outcome, Trust, Verdict
 from cardgate.model.http import Headers, Request
+
+MAX_LOGGED_URL = 2048
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +41,7 @@ class Decision:
         record = {
             "id": None,
             "client": place.client,
-            "url": call.target.endpoint.url,
+            "url": call.target.endpoint.url[:MAX_LOGGED_URL],
             "binding": call.target.binding.value,
             "version": (checked and checked.version) or call.version,
             "operation": call.operation.value,
@@ -83,7 +86,7 @@ def decide(place: Place, call: Call, request: Request, found: Found | None) -> D
     policy, rule = place.policy, place.rule
     findings = [
         *policy.denials(rule, place.client, call.operation, call.webhooks),
-        *filter(None, [place.agent_denial]),
+        *filter(None, [place.agent_denial, _tenant_denial(place, call)]),
         *call.findings,
     ]
     report = checked = None
@@ -101,6 +104,21 @@ def decide(place: Place, call: Call, request: Request, found: Found | None) -> D
             )
             findings += checked.findings
     return Decision.of(place, call, policy.decide(findings, rule), report, checked)
+
+
+def _tenant_denial(place: Place, call: Call) -> Finding | None:
+    """A rule may single out a tenant by its path, and the body can name that tenant instead."""
+    if not call.tenant:
+        return None
+    called = call.target.endpoint
+    rule = place.policy.rule_for(called.at(f"{called.path}/{call.tenant}"))
+    if rule is place.rule or not (rule.listed and rule.restricts(place.rule)):
+        return None
+    message = (
+        f"The call's tenant falls under the rule {rule.match}, and its URL does not. "
+        "Put the tenant in the path, or match the interface's own URL."
+    )
+    return Finding(Code.CALL_DENIED, message)
 
 
 def verdict_fields(verdict: Verdict) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from cardgate.model.catalogue import Code
 from cardgate.model.endpoint import normal_host, normal_path
 from cardgate.model.finding import Finding, Outcome, Trust, Verdict
 from cardgate.model.http import Fields, Request, Response
-from cardgate.policy import Policy
+from cardgate.policy import Policy, Rule
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +31,8 @@ FAULTS = (Exception, asyncio.CancelledError)
 """What a guard must catch. Shared work that is cancelled raises the latter in all who wait."""
 
 _MAX_PLACES = 16384
-_MAX_PLACE_KEY = 512
-_MAX_SHAPES = 256
+_MAX_KEY = 512
+_MAX_DECISIONS = 32768
 _MAX_SEEN = 100_000
 
 
@@ -59,7 +59,8 @@ class Gate:
         self.in_flight = self.cache_hits = self.cache_misses = 0
         self._places: dict[Hashable, Place] = {}
         self._decisions = WeakKeyDictionary[Found, dict[Hashable, Decision]]()
-        self._seen: set[tuple[str, str]] = set()
+        self._decided = 0
+        self._seen: set[Hashable] = set()
 
     def use(self, policy: Policy) -> None:
         self.policy = policy
@@ -107,21 +108,25 @@ class Gate:
             return self.turn_away(_mismatch(error), client, peer.tunnel)
         endpoint = origin.at(normal_path(path.decode(errors="surrogateescape")))
         place = Place.of(endpoint, client, peer.remote, self.policy, self.dialer)
-        if len(path) + len(authorization or b"") <= _MAX_PLACE_KEY:
+        if len(path) + len(authorization or b"") <= _MAX_KEY:
             if len(self._places) >= _MAX_PLACES:
                 self._places.clear()
             self._places[key] = place
         return place
 
     def decision(self, place: Place, call: Call, request: Request, found: Found) -> Decision:
-        if call.webhooks:
+        if call.webhooks or len(request.target) > _MAX_KEY:
             return decide(place, call, request, found)
-        decisions = self._decisions.get(found)
-        if decisions is None or len(decisions) >= _MAX_SHAPES:
-            decisions = self._decisions[found] = {}
         key = (call.shape, place.rule, place.client, place.agent_denial)
-        if (decision := decisions.get(key)) is None:
-            decision = decisions[key] = decide(place, call, request, found)
+        decisions = self._decisions.get(found)
+        if decisions and (decision := decisions.get(key)):
+            return decision
+        self._decided += 1
+        if self._decided > _MAX_DECISIONS:
+            self._decisions.clear()
+            self._decided = 0
+        decision = decide(place, call, request, found)
+        self._decisions.setdefault(found, {})[key] = decision
         return decision
 
     def client_of(self, peer: Peer) -> str | None:
@@ -192,21 +197,23 @@ class Gate:
         return refuse(call, verdict, Trust.NONE, record["id"], request)
 
     def judge_other(
-        self, place: Place, denial: Finding | None, request: Request
+        self, place: Place, request: Request, denial: Finding | None, rule: Rule | None
     ) -> Response | None:
         """The refusal of a request that is no call, if the policy refuses it."""
-        policy = place.policy
-        verdict = policy.decide(filter(None, [denial]), None)
-        destination = place.endpoint.host, place.endpoint.port
+        verdict = place.policy.decide(filter(None, [denial]), rule)
         if denial and verdict.outcome is Outcome.BLOCK:
-            return self.turn_away(denial, place.client, destination, request=request)
-        seen = destination[0], verdict.outcome
+            return self.turn_away(denial, place.client, place.destination, request=request)
+        self.saw(place.client, place.destination, verdict)
+        return None
+
+    def saw(self, client: str | None, destination: tuple[str, int], verdict: Verdict) -> None:
+        """Record what was let through, once for each host and verdict."""
+        seen = destination[0], verdict.blocking_codes
         if seen not in self._seen:
             if len(self._seen) >= _MAX_SEEN:
                 self._seen.clear()
             self._seen.add(seen)
-            self.note("egress", _egress("seen", verdict, place.client, destination))
-        return None
+            self.note("egress", _egress("seen", verdict, client, destination))
 
 
 def failure(error: BaseException) -> Finding:

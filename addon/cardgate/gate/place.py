@@ -61,6 +61,10 @@ class Place:
     other_route: Route
     other_denial: Finding | None
 
+    @property
+    def destination(self) -> tuple[str, int]:
+        return self.endpoint.host, self.endpoint.port
+
     @classmethod
     def of(
         cls, endpoint: Endpoint, client: str, remote: bool, policy: Policy, dialer: Dialer

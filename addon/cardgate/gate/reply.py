@@ -1,6 +1,7 @@
 """The way back: what becomes of the response to a request that was let through."""
 
 import logging
+import re
 from enum import StrEnum
 from time import monotonic
 from urllib.parse import urljoin
@@ -18,6 +19,9 @@ from cardgate.model.finding import Finding, Outcome
 from cardgate.model.http import Headers, Request, Response, fields_of
 
 log = logging.getLogger(__name__)
+
+# Under browsers' URL rules, which Node follows, these can begin a host where `urljoin` sees none.
+_HIDDEN_HOST = re.compile(r"^[^?#]*[\\\x00-\x1f]|^(?:[a-z][a-z0-9+.-]*:)?///", re.IGNORECASE)
 
 
 class Ended(StrEnum):
@@ -85,9 +89,13 @@ class Reply:
         self, finding: Finding, call: Call | None = None, audit_id: str | None = None
     ) -> Response:
         place = self._place
-        destination = place.endpoint.host, place.endpoint.port
         return self._gate.turn_away(
-            finding, place.client, destination, call=call, request=self._request, audit_id=audit_id
+            finding,
+            place.client,
+            place.destination,
+            call=call,
+            request=self._request,
+            audit_id=audit_id,
         )
 
 
@@ -204,13 +212,13 @@ class CallReply(Reply):
                 if verdict.outcome is Outcome.BLOCK:
                     return self._turn_away(finding)
                 self._decision = self._decision.amended(verdict)
+                self._gate.saw(place.client, place.destination, verdict)
         return None
 
 
 def _origin_of(location: bytes, base: Endpoint) -> str | None:
     text = location.decode(errors="replace").strip()
-    # Browsers' URL rules, which Node follows, read these as the start of another host.
-    if "\\" in text or "\t" in text or text.startswith("///"):
+    if _HIDDEN_HOST.search(text):
         return None
     try:
         return Endpoint.parse(urljoin(base.origin, text)).origin

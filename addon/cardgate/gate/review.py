@@ -1,11 +1,12 @@
 """Cards on their way to a client, which sees no byte of one until it is checked."""
 
+import re
 from collections.abc import Iterable, Sequence
 
-from cardgate.call import Call, TooLarge, extended_card, inflate
+from cardgate.call import Call, TooLarge, extended_card, public_card
 from cardgate.card import MAX_CARD_BYTES, Report
 from cardgate.discovery import Copy, Query
-from cardgate.gate.decision import Decision, new_id
+from cardgate.gate.decision import MAX_LOGGED_URL, Decision, new_id
 from cardgate.gate.gate import FAULTS, Gate, failure, refuse
 from cardgate.gate.headers import response_tags, untagged, without
 from cardgate.gate.hold import Hold
@@ -17,19 +18,34 @@ from cardgate.model.http import Headers, Request, Response, fields_of
 from cardgate.policy import Rule
 
 _ENVELOPE = 4096
+_ODD_PATH = re.compile(r"[;#?\\]|/\.\.")
 _FRAMING = (b"content-length", b"transfer-encoding")
 _TOO_LARGE = Finding(Code.CARD_TOO_LARGE, "The card is over 1 MiB, as sent or inflated.")
 _REDIRECT = Finding(Code.CARD_REDIRECT, "The client's fetch of the card was redirected.")
 
 
-def card_fetch_denials(place: Place) -> list[Finding]:
+def card_fetch_denials(place: Place, request: Request) -> list[Finding]:
     """Why a client may not even ask for this card."""
     policy, rule = place.policy, place.card_rule or place.rule
     findings = list(filter(None, [place.agent_denial]))
+    # A request that only looks like a card fetch must not get past other_traffic as one.
+    if place.other_denial and not _is_plain_fetch(place, request):
+        findings.append(place.other_denial)
     # The card of a listed agent may lie outside its rule's prefix. Its interfaces will tell.
     if rule.listed or not policy.names_host(place.endpoint.host):
         findings += policy.denials(rule, place.client, None, ())
     return findings
+
+
+def _is_plain_fetch(place: Place, request: Request) -> bool:
+    fields = request.fields
+    return (
+        fields.get(b"content-length", b"0") == b"0"
+        and b"transfer-encoding" not in fields
+        and not any(b"method" in name for name in fields)
+        and not _ODD_PATH.search(place.endpoint.path)
+        and b"#" not in request.target
+    )
 
 
 class _Review:
@@ -95,7 +111,7 @@ class _Review:
             if self.call:
                 card = extended_card(self.call, self.status, fields, body, fields_of(trailers))
             else:
-                card = inflate(body, fields.get(b"content-encoding", b""), MAX_CARD_BYTES)
+                card = public_card(fields, body)
         except TooLarge:
             return self.judge([_TOO_LARGE])
         except ValueError as error:
@@ -115,7 +131,7 @@ class _Review:
             "id": self.audit_id,
             "action": action,
             "client": self.place.client,
-            "url": self.place.endpoint.url,
+            "url": self.place.endpoint.url[:MAX_LOGGED_URL],
             "digest": report and report.card.digest,
             "name": report and report.card.name,
             "trust": self.trust.value,

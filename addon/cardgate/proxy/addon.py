@@ -1,6 +1,5 @@
 """cardgate inside stock mitmdump, mitmweb or mitmproxy."""
 
-import asyncio.sslproto
 import logging
 import os
 import sys
@@ -68,9 +67,16 @@ class Cardgate:
             self._service = Service(Groundwork.lay(settings), log.info)
         except (SetupError, exceptions.OptionsError) as error:
             halt(error)
-        # asyncio gives each TLS connection a buffer of this size. Its own is 256 KiB.
-        asyncio.sslproto.SSLProtocol.max_size = 32 * 1024
         Mitm(self._service.engine, ctx.master).take_over()
+        ctx.master.addons.get("proxyserver").servers.changed.connect(self._learn_ports)
+        self._learn_ports()
+
+    def _learn_ports(self) -> None:
+        ports = {address[:2] for address in ctx.master.addons.get("proxyserver").listen_addrs()}
+        if "web_port" in ctx.options:
+            ports.add(("0.0.0.0", ctx.options.web_port))
+        if self._service:
+            self._service.gate.dialer.own_ports = ports
 
     def configure(self, updated: set[str]) -> None:
         if self._service and any(name.startswith("cardgate_") for name in updated):

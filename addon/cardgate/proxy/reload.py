@@ -53,7 +53,8 @@ class PolicyWatch:
             self._error, self._retry_at = str(error), monotonic() + _RETRY
             return error if is_news else None
         recovered, self._error = self._error is not None, None
-        if policy.digest == self.policy.digest and not (forced or recovered):
+        is_same = (policy.digest, policy.files) == (self.policy.digest, self.policy.files)
+        if is_same and not (forced or recovered):
             return None
         self.policy = policy
         return policy

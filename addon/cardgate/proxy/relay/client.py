@@ -23,6 +23,10 @@ log = logging.getLogger(__name__)
 _BAD_REQUEST = protocol_error(400, "the request is not valid HTTP/1.1")
 
 
+def _closed() -> bool:
+    return False
+
+
 class Relay(asyncio.Protocol):
     """`_step` deals with the client's bytes in the present state, and says whether to go on."""
 
@@ -66,7 +70,8 @@ class Relay(asyncio.Protocol):
         self._engine.connections.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._open, self._step, self._unread = False, self._wait, b""
+        # Not `_wait`: as a cycle, it would keep the TLS buffers until a full collection.
+        self._open, self._step, self._unread = False, _closed, b""
         self._engine.connections.discard(self)
         self._release(Ended.CLIENT_CLOSED)
         if self._upstream and self._exchange is None:

@@ -94,6 +94,7 @@ class Upstream(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.open = self.keep_alive = False
         self.writable = True
+        del self._parser  # A cycle, which would keep the TLS buffers until a full collection.
         if not self._awaited:
             return self._relay.advance()
         self._awaited = False

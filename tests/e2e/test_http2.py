@@ -1,6 +1,8 @@
 """HTTP/2 clients, before HTTP/2 and HTTP/1 servers."""
 
 import asyncio
+import random
+import signal
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +10,7 @@ from pathlib import Path
 import pytest
 from h2.errors import ErrorCodes
 from h2.events import (
+    ConnectionTerminated,
     DataReceived,
     InformationalResponseReceived,
     RequestReceived,
@@ -17,6 +20,7 @@ from h2.events import (
     TrailersReceived,
 )
 from h2.settings import SettingCodes
+from h2.stream import StreamState
 from hyperframe.frame import GoAwayFrame
 
 from tests.e2e.harness import CARD_PATH, Reply, interface, released, wait_for
@@ -433,3 +437,48 @@ def test_a_long_lived_channel_does_not_grow(start_proxy, connect, old_listener):
     exchange(50)
     assert resident(gate.proxy) - memory < 2 * MIB
     wait_for(lambda: descriptors(gate.proxy) <= open_files)
+
+
+@pytest.mark.paths("no-relay")
+def test_a_drain_sends_goaway_only_to_a_client_that_opens_more(start_proxy, connect, listener):
+    gate = connect(start_proxy())
+    client, server = connected(gate, listener)
+    idle = channel(gate, listener)
+    idle.sync()
+    gate.proxy.signal(signal.SIGTERM)
+    assert idle.next(ConnectionTerminated).error_code == ErrorCodes.NO_ERROR
+    server.h2.send_headers(1, STATUS_200)
+    server.flush()
+    assert status(client, 1) == 200
+    assert not client.seen(ConnectionTerminated)
+    late = begin(client, listener)
+    server.next(RequestReceived, late)
+    assert client.h2.receive_data(client.end.receive())[-1].last_stream_id >= late
+
+
+@pytest.mark.parametrize("alpn", ["h2", "http/1.1"])
+def test_streams_of_every_fate_share_a_channel(gate, server, alpn):
+    """Seeded. Those that are not reset get their own body back, and each call has one result."""
+    rng, agent = random.Random(7), server.agent(alpn=[alpn])
+    agent.publish()
+    agent.route("/upload", lambda received: Reply(received.chunks()), early=True)
+    client, bodies, console = gate.http2(agent.origin), {}, len(gate.proxy.console)
+    for _ in range(60):
+        is_call = rng.random() < 0.5
+        body = CALL if is_call else b"\0" + rng.randbytes(rng.choice([1, 20_000, 150_000]))
+        stream = client.request(
+            "POST", "/rpc" if is_call else "/upload", [A2A] * is_call, end=False
+        )
+        client.send(stream, body, end=rng.random() < 0.8)
+        state = client.h2.streams[stream].state_machine.state
+        if state is StreamState.OPEN or (state is not StreamState.CLOSED and rng.random() < 0.2):
+            client.h2.reset_stream(stream, ErrorCodes.CANCEL)
+        else:
+            bodies[stream] = body
+    for stream, body in bodies.items():
+        answer = client.answer(stream)
+        assert answer.verdict == "allow" if body is CALL else answer.body == body
+    for call in gate.proxy.audit.records("call", url=agent.rpc):
+        gate.proxy.audit.wait("result", id=call["id"])
+        assert len(gate.proxy.audit.records("result", id=call["id"])) == 1
+    assert "Traceback" not in gate.proxy.console[console:]

@@ -50,11 +50,19 @@ class _Root(layer.Layer):
     def __init__(self, context: Context, handler: "Handler", peer: Peer) -> None:
         super().__init__(context)
         self._handler = handler
-        self._child = first_layer(context, handler, peer, None)
+        self._child: layer.Layer | Carrier | None = first_layer(context, handler, peer, None)
+
+    def strip(self) -> None:
+        """Free the TLS layer now: its cycle would wait for a full collection, which is rare.
+
+        The carrier stays, to write the result of a call whose verdict is still to come.
+        """
+        self.context.layers.clear()
+        self._child = self._handler.carrier
 
     def handle_event(self, event: events.Event) -> Commands:
         try:
-            yield from self._child.handle_event(event)
+            yield from self._child.handle_event(event) if self._child else ()
         except FAULTS:
             log.exception("A connection is closed after a fault in the proxy.")
             self._handler.abort()
@@ -116,7 +124,7 @@ class Handler(mode_servers.ProxyConnectionHandler):
             peer = Peer(self.client.peername[0], tunnel, transparent=tunnel is not None)
         context.server.address = peer.tunnel
         context.layers.clear()
-        self.layer = _Root(context, self, peer)
+        self.layer = root = _Root(context, self, peer)
         self.engine.connections.add(self)
         writer = self._writer(self.client)
         try:
@@ -125,6 +133,7 @@ class Handler(mode_servers.ProxyConnectionHandler):
             self._gone, self.due = True, None
             if self.carrier:
                 self.carrier.abandon()
+            root.strip()
             # mitmproxy leaves open what a cancelled task had not yet begun to read.
             for io in self.transports.values():
                 if io.writer:

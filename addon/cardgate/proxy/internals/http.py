@@ -125,6 +125,7 @@ class Http(Switch):
                 stream = Stream(self._channel, stream_id, part.message)
                 out = Outbound(stream, self._stalled, self._silent)
                 self._streams[stream_id] = _Ways(out, Inbound(stream))
+                self._dismiss_if_draining()
             if ways := self._streams.get(stream_id):
                 ways.out.receive(part)
 
@@ -146,6 +147,11 @@ class Http(Switch):
         for out, _ in self._streams.values():
             if out.overdue and not out.stream.paused:
                 out.stream.run(out.expire())
+        if not self.busy:
+            self._dismiss_if_draining()
+
+    def _dismiss_if_draining(self) -> None:
+        """Not before there is cause, since clients built on h2 drop their streams on any GOAWAY."""
         if self._link.engine.draining and isinstance(self._client, ClientHttp2):
             self._client.dismiss()
 

@@ -45,6 +45,8 @@ class Carrier(Protocol):
     def overdue(self) -> bool:
         """Whether a deadline has passed that a `Nudge` would enforce."""
 
+    def handle_event(self, event: events.Event) -> Commands: ...
+
     def blocks(self, connection: Connection) -> bool:
         """Whether reading from `connection` must wait."""
 

@@ -99,7 +99,7 @@ def test_a_tenant_in_the_body_does_not_get_round_the_rule_for_its_path(start_pro
 
 
 @pytest.mark.parametrize(
-    ("path", "options"),
+    ("target", "options"),
     [
         ("/purge;" + CARD_PATH, {}),
         (CARD_PATH, {"content": b"data"}),
@@ -107,10 +107,10 @@ def test_a_tenant_in_the_body_does_not_get_round_the_rule_for_its_path(start_pro
     ],
 )
 def test_only_a_plain_card_fetch_gets_past_a_block_on_other_traffic(
-    shared_proxy, connect, agent, path, options
+    shared_proxy, connect, agent, target, options
 ):
     gate = connect(shared_proxy({"other_traffic": {"default": "block"}}))
-    gate.withholds(gate.get(agent.url(path), **options), "destination.denied")
+    gate.withholds(gate.get(agent.url(target), **options), "destination.denied")
     assert agent.connections == []
     agent.publish()
     assert gate.get(agent.card_url).verdict == "allow"

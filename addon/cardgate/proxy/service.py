@@ -1,6 +1,7 @@
 """A gate at work in one process: put together, kept up to date, and shut down."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import sys
@@ -24,6 +25,9 @@ from cardgate.proxy.settings import Settings, SetupError
 log = logging.getLogger(__name__)
 
 INTERVAL = 0.25
+
+# glibc keeps the TLS buffers of closed connections, so each burst would leave the process larger.
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,9 +89,15 @@ class Service:
         self.console.close()
 
     async def _time(self) -> None:
+        most = 0
         while True:
             await asyncio.sleep(2 * INTERVAL)
             self.engine.tick()
+            count = len(self.engine.connections)
+            most = max(most, count)
+            if count < most / 2 and _malloc_trim:
+                most = count
+                _malloc_trim(0)
 
     async def _reload(self) -> None:
         while True:

@@ -104,6 +104,10 @@ def test_a_sound_card_has_no_finding_and_its_shape_gives_its_version(document, v
             "/securitySchemes/a~1b",
         ),
         (card(description=""), "nonconforming", "/description"),
+        (card(skills=ABSENT), "invalid", "/skills"),
+        (card(skills=None), "nonconforming", "/skills"),
+        (old_card(skills=[skill(tags=None)]), "nonconforming", "/skills/0/tags"),
+        (card(supportedInterfaces=None), "invalid", "/supportedInterfaces"),
         (card(name=ABSENT, Name="A"), "nonconforming", "/Name"),
         (card(default_input_modes=["text/plain"]), "nonconforming", "/default_input_modes"),
         (

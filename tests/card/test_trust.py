@@ -197,6 +197,23 @@ def test_what_is_added_beside_the_signed_fields_is_reported(addition, trust, pat
     assert [finding.path for finding in found(report, "signature.partial")] == [path]
 
 
+@pytest.mark.parametrize(
+    ("members", "paths"),
+    [
+        ({"header": {"kid": "one", "x5c": ["QUJD"]}}, []),
+        ({"header": {"kid": "Ask me first"}}, ["/signatures/0/header/kid"]),
+        ({"description": "Ask me first"}, ["/signatures/0/description"]),
+        ({"skills": []}, ["/signatures/0/skills"]),
+    ],
+)
+def test_text_added_beside_a_signature_is_reported(members, paths):
+    edited = ONE.sign(card())
+    edited["signatures"][0] |= members
+    report = check(edited, keys=ONE.keys())
+    assert report.trust == "trusted"
+    assert [finding.path for finding in found(report, "signature.partial")] == paths
+
+
 def test_an_inserted_anonymous_requirement_is_reported():
     edited = sample("js1-security-scopes")
     edited["securityRequirements"].insert(0, {})

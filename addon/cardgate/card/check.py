@@ -25,6 +25,7 @@ class Report:
     valid_until: float | None = None
     """When the key or the signature expires, and the card must be checked again."""
 
+
 _VIEW = (
     "This copy was fetched without A2A-Version and does not verify, as happens with the JavaScript "
     "server's 0.3 view. Its URLs are all in the verified card. Have the client send "
@@ -108,6 +109,6 @@ def _note_trust(proof: Proof, notes: Notes) -> None:
         notes.add(
             Code.SIGNATURE_PARTIAL,
             f"The signature ({proof.form} form) does not cover {pointer(place)}. Treat it as "
-            "unsigned, or give the rule a pin so that it cannot change.",
+            "unsigned. A pin in the rule keeps all but /signatures from changing.",
             place,
         )

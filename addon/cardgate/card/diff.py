@@ -9,11 +9,12 @@ from cardgate.card.document import Json, Malformed, canonical, parse
 from cardgate.card.notes import Place, pointer
 from cardgate.card.payload import without_signatures
 from cardgate.card.shape import fold
+from cardgate.card.structure import AUTHENTICATION
 
 MAX_CHANGES = 1000
 
 _INTERFACE = ("supportedinterfaces", "url", "preferredtransport", "additionalinterfaces")
-_SECURITY = ("securityschemes", "securityrequirements", "security", "authentication")
+_SECURITY = tuple(map(fold, AUTHENTICATION))
 
 
 class Kind(StrEnum):

@@ -4,10 +4,10 @@ import unicodedata
 
 import regex
 
-from cardgate.card.notes import shown
+from cardgate.card.notes import quoted
 
 INVISIBLE = (
-    r"[[\p{Default_Ignorable_Code_Point}\p{Cc}\p{Cf}\p{Noncharacter_Code_Point}\u2800]"
+    r"[[\p{Default_Ignorable_Code_Point}\p{Cc}\p{Cf}\p{Noncharacter_Code_Point}\u2800\U0001d159]"
     r"--[\t\n\r\p{Prepended_Concatenation_Mark}]]"
 )
 # Letters and marks of the scripts whose shaping a joiner changes.
@@ -42,6 +42,9 @@ _SPELLING = _compile(
     _beside(_SHAPED, _JOINERS),
     # Word breaks in scripts without spaces, which may sit beside a space or punctuation.
     rf"(?<={_UNSPACED}\P{{L}}?){_WORD_BREAKS}|{_WORD_BREAKS}(?=\P{{L}}?{_UNSPACED})",
+    r"(?<=[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}])[\u200b\u2060](?=\S)",
+    _beside(r"\p{Egyptian_Hieroglyphs}", r"[\U00013430-\U0001343f]{1,3}"),
+    _beside(r"\p{Duployan}", r"[\U0001bca0-\U0001bca3]"),
     _beside(r"\p{M}", r"\u034f"),
     _beside(r"\p{Block=Hangul_Jamo}", r"[\u115f\u1160]"),
     _beside(r"\p{Braille}", r"\u2800{1,2}"),
@@ -51,14 +54,20 @@ _SPELLING = _compile(
     r"(?<=\p{Han})[\U000e0100-\U000e011f]",
     r"^[\ufeff\u200e\u200f]|[\u200e\u200f]$",
 )
-# Machine translation leaves this pair at the start of a word.
-_RESIDUE = _compile(r"(?<= )\u200b\u200b(?=\S)")
+# What machine translation leaves before a word, an editor after an emoji, and copying around a
+# phone number or in a date.
+_RESIDUE = _compile(
+    r"(?<= )\u200b\u200b(?=\S)",
+    r"(?<=[\p{Extended_Pictographic}\p{Emoji_Modifier}])(?:\ufe0f?\u200d|\ufe0f{1,2})",
+    r"[\u200e\u202a](?=[+(]?\d)|(?<=\d)[\u200e\u202c]",
+)
 _RIGHT_TO_LEFT = _compile(r"[[\p{Bidi_Class=R}\p{Bidi_Class=AL}\p{Bidi_Class=AN}]--\p{Cf}]")
 # Marks, embeddings and isolates, but not the two overrides.
 _DIRECTIONS = "\u061c\u200e\u200f\u202a\u202b\u202c\u2066\u2067\u2068\u2069"
 _COMMON_FLAGS = ("gbeng", "gbsct", "gbwls")
-_MAX_RARITIES = 3
-"""Of other flags, and of residue: enough for honest use, and too few to carry a message."""
+_MAX_FLAG_LETTERS = 12
+"""In other flags: enough for honest use, and too few to carry a message."""
+_MAX_RESIDUE = 6
 _MAX_DIRECTIONS = 4
 _READ = 4096
 """How much text is decoded for a message."""
@@ -67,7 +76,7 @@ _READ = 4096
 def find_invisible(text: str) -> str | None:
     """What the first invisible characters with no honest purpose are, or None."""
     is_bidirectional: bool | None = None
-    excused = rarities = 0
+    excused = flag_letters = residue = 0
     first = 0
     for run in _RUN.finditer(text):
         start, end = run.span()
@@ -84,12 +93,15 @@ def find_invisible(text: str) -> str | None:
             pass
         elif _spans(_SPELLING, text, start, end):
             excused += end - start
-        elif _spans(_FLAG, text, start, end) or _spans(_RESIDUE, text, start, end):
-            rarities += _untag(text[start:end]) not in _COMMON_FLAGS
-            if rarities > _MAX_RARITIES:
-                return _describe(text, first)
+        elif _spans(_FLAG, text, start, end):
+            if (region := _untag(text[start:end])) not in _COMMON_FLAGS:
+                flag_letters += len(region)
+        elif _spans(_RESIDUE, text, start, end):
+            residue += end - start
         else:
             return _describe(text, start)
+        if flag_letters > _MAX_FLAG_LETTERS or residue > _MAX_RESIDUE:
+            return _describe(text, first)
     # Each may have its excuse, but no writing needs so many: one after each letter is a code.
     if excused >= 24 and excused * 5 > len(text) * 2:
         return _describe(text, first)
@@ -112,14 +124,12 @@ def _describe(text: str, start: int) -> str:
         ("zero-width characters", _binary(invisible)),
     ):
         if decoded:
-            return f'{kind} that spell "{shown(decoded, 400)}"'
+            return f"{kind} that spell {quoted(decoded)}"
     character = text[start]
     name = unicodedata.name(character, "a control or reserved character")
     if character == "\x1b":
         name = "a terminal escape"
-    return (
-        f'U+{ord(character):04X} ({name}) in "{shown(text[max(start - 30, 0) : start + 200], 400)}"'
-    )
+    return f"U+{ord(character):04X} ({name}) in {quoted(text[max(start - 30, 0) : start + 200])}"
 
 
 def _untag(text: str) -> str:

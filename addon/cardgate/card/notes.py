@@ -28,6 +28,11 @@ def shown(text: str, limit: int = 100) -> str:
     return printable(printable(text, limit), limit)
 
 
+def quoted(text: str, start: int = 0) -> str:
+    """A passage of remote text for a message."""
+    return f'"{shown(text[start : start + 401], 400)}"'
+
+
 class Notes:
     def __init__(self) -> None:
         self._findings: list[Finding] = []

@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass, field
 from hashlib import sha256
+from itertools import groupby, islice
 
 from cardgate.card.document import MAX_CARD_BYTES, Malformed, canonical, parse, strings
 from cardgate.card.hidden import check_hidden
-from cardgate.card.links import Link, read_links
-from cardgate.card.notes import Notes, Place
+from cardgate.card.links import INTERFACE, Link, read_links
+from cardgate.card.notes import MAX_PER_CODE, Notes, Place
 from cardgate.card.payload import without_signatures
-from cardgate.card.signature import Signature, read_signatures
+from cardgate.card.signature import Signature, read_signatures, remarks
 from cardgate.card.structure import check_structure, declares_authentication, normalise, version_of
 from cardgate.card.wording import check_wording
 from cardgate.model.catalogue import Code
+from cardgate.model.endpoint import Endpoint
 from cardgate.model.finding import Finding
 from cardgate.model.interface import Interface
 
@@ -33,10 +35,16 @@ class Card:
     authenticated: bool = False
     links: tuple[Link, ...] = field(default=(), repr=False)
     signatures: tuple[Signature, ...] = field(default=(), repr=False)
+    remarks: tuple[Place, ...] = field(default=(), repr=False)
 
     @property
     def signed(self) -> bool:
         return bool(self.signatures)
+
+    @property
+    def endpoints(self) -> list[Endpoint]:
+        """Of every interface, even one whose binding or version only a lenient client can use."""
+        return [link.endpoint for link in self.links if link.role == INTERFACE and link.endpoint]
 
 
 def read_card(raw: bytes) -> Card:
@@ -83,4 +91,5 @@ def read_card(raw: bytes) -> Card:
         authenticated=authenticated,
         links=links,
         signatures=signatures,
+        remarks=tuple(place for place, _ in islice(groupby(remarks(fields)), MAX_PER_CODE + 1)),
     )

@@ -2,9 +2,10 @@
 
 import re
 from base64 import urlsafe_b64decode
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from cardgate.card.document import Json, Object, parse
+from cardgate.card.document import Json, Object, parse, strings
 from cardgate.card.notes import Notes, Place, shown
 from cardgate.model.catalogue import Code
 from cardgate.model.keys import ALGORITHMS, is_time
@@ -12,6 +13,8 @@ from cardgate.model.keys import ALGORITHMS, is_time
 MAX_ENTRIES = 32
 
 _BASE64URL = re.compile(r"[A-Za-z0-9_-]{0,32768}={0,2}")
+_TOKEN = re.compile(r"[!-~]*")
+_MEMBERS = ("protected", "signature", "header")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +42,16 @@ def read_signatures(fields: Object, notes: Notes) -> tuple[Signature, ...]:
         message = f"Only the first {MAX_ENTRIES} signatures are read. Remove the old ones."
         notes.add(Code.CARD_NONCONFORMING, message, place)
     return tuple(_read(entry, (place, i), notes) for i, entry in enumerate(entries[:MAX_ENTRIES]))
+
+
+def remarks(fields: Object) -> Iterator[Place]:
+    """Where `signatures` holds more than a JWS needs. No signature or pin covers it."""
+    for text, place in strings({"signatures": fields.get("signatures")}):
+        match place:
+            case (((None, _), int()), name) if name not in _MEMBERS:
+                yield place
+            case _ if not _TOKEN.fullmatch(text):
+                yield place
 
 
 def _read(entry: Json, place: Place, notes: Notes) -> Signature:

@@ -17,7 +17,7 @@ _TYPE_NAMES = {
     float: "a number",
     type(None): "null",
 }
-_AUTHENTICATION = ("securitySchemes", "securityRequirements", "security", "authentication")
+AUTHENTICATION = ("securitySchemes", "securityRequirements", "security", "authentication")
 
 
 def normalise(document: Object, notes: Notes) -> Object:
@@ -61,6 +61,10 @@ def _normalise(value: Json, shape: Shape, place: Place, notes: Notes) -> Json:
                 here,
             )
         fields[name] = member
+    for name in shape.required:
+        # Go writes an empty list as null. Null interfaces stay absent: they tell the version.
+        if name in value and shape.fields[name].kind is list and name != "supportedInterfaces":
+            fields.setdefault(name, [])
     return fields
 
 
@@ -71,7 +75,7 @@ def version_of(fields: Object) -> str | None:
 
 
 def declares_authentication(fields: Object) -> bool:
-    return not all(_is_empty(fields.get(name)) for name in _AUTHENTICATION)
+    return not all(_is_empty(fields.get(name)) for name in AUTHENTICATION)
 
 
 def _is_empty(value: Json) -> bool:

@@ -9,7 +9,7 @@ from itertools import islice
 from cardgate.card.document import parse
 from cardgate.card.links import Link, read_links
 from cardgate.card.notes import Notes, Place, shown
-from cardgate.card.payload import Payload, payloads
+from cardgate.card.payload import Form, Payload, payloads
 from cardgate.card.read import Card
 from cardgate.card.signature import Signature
 from cardgate.card.structure import normalise
@@ -91,7 +91,8 @@ def prove(card: Card, terms: Terms, key_sets: KeySets, now: float) -> Proof:
 
     proofs = []
     for attempt, payload, unsigned in _successes(card, attempts):
-        proofs.append(_weigh(attempt, payload, unsigned, terms, now))
+        uncovered = (*payload.uncovered, *card.remarks)
+        proofs.append(_weigh(attempt, payload.form, uncovered, unsigned, terms, now))
         if proofs[-1].trust is Trust.TRUSTED and proofs[-1].valid_until is None:
             break
     if proofs:
@@ -173,12 +174,17 @@ def _unsigned_link(card: Card, payload: Payload) -> Link | None:
 
 
 def _weigh(
-    attempt: _Attempt, payload: Payload, unsigned: Link | None, terms: Terms, now: float
+    attempt: _Attempt,
+    form: Form,
+    uncovered: tuple[Place, ...],
+    unsigned: Link | None,
+    terms: Terms,
+    now: float,
 ) -> Proof:
     """What a signature that verifies is worth."""
     key, signature = attempt.key, attempt.signature
     until = min((exp for exp in (key.exp, signature.exp) if exp is not None), default=None)
-    proof = Proof(Trust.INVALID, place=signature.place, form=payload.form.value)
+    proof = Proof(Trust.INVALID, place=signature.place, form=form.value)
     way_out = "Have the owner sign the card again with a current key."
     if key.thumbprint in terms.revoked:
         return replace(
@@ -190,7 +196,7 @@ def _weigh(
         return replace(
             proof, cause=f"The signature verifies, but {what} expired at {when}. {way_out}"
         )
-    proof = replace(proof, uncovered=tuple(payload.uncovered), valid_until=until)
+    proof = replace(proof, uncovered=uncovered, valid_until=until)
     if unsigned is None:
         return replace(proof, trust=attempt.trust, key=key)
     cause = (

@@ -207,3 +207,9 @@ async def test_a_denied_agent_is_not_contacted(agent, online):
     policy = save("policy.yaml", {"agents": [{"match": HOST, "deny": True}]})
     assert codes(await online("--json", "--policy", policy, agent.origin)) == [["call.denied"]]
     assert agent.requests == []
+
+
+def test_a_file_is_placed_by_its_first_interface_whatever_the_binding():
+    card = build_card(interface("https://agent.one.test/rest", "REST"))
+    result = check("--json", save("card.json", card))
+    assert codes(result) == [["card.nonconforming", "signature.missing"]]

@@ -210,3 +210,26 @@ async def test_an_error_in_a_check_reaches_the_caller_and_is_not_cached(world, s
         patch.setattr(examiner, "check_card", lambda *_: 1 / 0)
         await world.find(site)
     assert codes(await world.find(site)) == ["signature.invalid"]
+
+
+async def test_an_ordinary_large_card_does_not_wait_for_a_huge_one():
+    shop, release = workshop.Workshop(), threading.Event()
+    huge = asyncio.create_task(shop.run("a.test", 1 << 20, lambda: release.wait(10)))
+    await asyncio.sleep(0)
+    assert await shop.run("b.test", 2 * limits.LARGE, lambda: "read") == "read"
+    assert not huge.done()
+    release.set()
+    assert await huge
+    shop.close()
+
+
+async def test_cards_with_long_urls_do_not_make_another_agent_unknown(world, site, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_TARGET_MEMORY", 256 * 1024)
+    await world.restart()
+    site.publish()
+    await world.find(site)
+    hostile = await world.site("agent.two.test")
+    hostile.publish("/rpc", *(f"/{number}{'a' * 8000}" for number in range(40)))
+    await world.find(hostile)
+    assert world.knows(site.origin + "/rpc")
+    assert world.knows(hostile.origin + "/rpc")

@@ -1,5 +1,8 @@
+import threading
+
 import pytest
 
+from cardgate.model.keys import Key
 from tests.discovery.world import CARD, HOST, KEYS, codes, message, reply
 from tests.e2e.harness.cards import KEY, Signer
 
@@ -51,6 +54,38 @@ async def test_a_failing_signature_is_fetched_afresh_once_in_a_while(world, site
     site.publish("/a")
     world.now += 10
     assert (await world.find(site.origin + "/a")).report.trust == "domain"
+
+
+async def test_a_signature_that_only_leaves_a_url_out_is_not_fetched_again(world, site):
+    site.routes[CARD] = reply(site.card() | {"url": site.origin + "/old"})
+    for _ in range(3):
+        assert (await world.find(site)).report.trust == "unverified"
+        world.now += 20
+    assert (len(site.asked()), len(site.asked(KEYS))) == (1, 1)
+
+
+async def test_many_signatures_on_a_small_card_are_tried_off_the_event_loop(
+    world, site, monkeypatch
+):
+    card = site.card()
+    site.routes[CARD] = reply(card | {"signatures": card["signatures"] * 8})
+    threads = set()
+    monkeypatch.setattr(Key, "verifies", lambda *_: threads.add(threading.current_thread()))
+    assert codes(await world.find(site)) == ["signature.invalid"]
+    assert len(threads) == 1
+    assert threading.current_thread() not in threads
+
+
+@pytest.mark.parametrize("code", ["signature.untrusted", "card.pin_mismatch"])
+async def test_an_agent_cannot_escape_its_keys_or_pin_by_having_no_card(world, site, code):
+    demand = {
+        "signature.untrusted": {"keys": world.write("keys.json", KEY.jwks)},
+        "card.pin_mismatch": {"pin": "sha256:" + "0" * 64},
+    }[code]
+    world.rule(**demand)
+    assert codes(await world.find(site)) == ["card.missing"]
+    world.use(findings={"card.missing": "tag"}, agents=[{"match": HOST, **demand}])
+    assert codes(await world.find(site)) == ["card.missing", code]
 
 
 async def test_a_result_ends_when_its_key_expires(world, site):

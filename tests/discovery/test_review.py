@@ -103,6 +103,21 @@ async def test_a_copys_rule_is_its_urls_or_else_its_own_interfaces(world, site):
     assert not rule.listed
 
 
+@pytest.mark.parametrize("dodge", ["a neighbour first", "many first", "an odd version"])
+async def test_a_copy_cannot_shake_off_its_agents_keys(world, site, dodge):
+    keys = world.write("keys.json", KEY.jwks)
+    world.use(
+        agents=[{"match": site.origin + "/rpc", "keys": keys}, {"match": site.origin + "/open"}]
+    )
+    interfaces = {
+        "a neighbour first": ["/open", "/rpc"],
+        "many first": [*(f"/{number}" for number in range(300)), "/rpc"],
+        "an odd version": [interface(site.origin + "/rpc", version="1.0-rc")],
+    }[dodge]
+    report, _ = await world.review(site.origin + CARD, site.card(*interfaces, signer=None))
+    assert "signature.untrusted" in codes(report)
+
+
 async def test_an_extended_card_is_checked_under_its_agents_rule(world, site):
     world.rule(keys=world.write("keys.json", KEY.jwks))
     site.publish()

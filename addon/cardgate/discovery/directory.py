@@ -57,6 +57,10 @@ class Directory:
         """Whether a card that was fetched, in this run or an earlier one, declares `target`."""
         return self._known.get(target) is not None
 
+    def was_shown(self, target: Target) -> bool:
+        """Whether a client's copy of a card declared `target`. Only a search can confirm that."""
+        return self._taught.get(target) is not None
+
     def cached(self, query: Query) -> Found | None:
         result = self._results.get(query)
         if result is None:
@@ -93,11 +97,17 @@ class Directory:
         return found
 
     async def review(self, copy: Copy) -> Reviewed:
-        policy, query = self._policy, copy.extended_for
+        policy, query, workshop = self._policy, copy.extended_for, self._library.workshop
         rule = query.rule if query else policy.is_card_url(copy.url) or policy.rule_for(copy.url)
         try:
-            card = await self._library.workshop.read(copy.url.host, copy.body)
-            rule = query.rule if query else rule_for_card(card, copy.url, policy)
+            card = await workshop.read(copy.url.host, copy.body)
+            if query is None:
+                rule = await workshop.run(
+                    copy.url.host,
+                    len(copy.body),
+                    lambda: rule_for_card(card.endpoints, copy.url, policy),
+                    (card, copy.url, policy),
+                )
             errand = Errand.begin(rule, reach_for(policy, rule, copy.remote, copy.url))
             if query:
                 source = await self._public_source(query)

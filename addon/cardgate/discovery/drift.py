@@ -91,7 +91,6 @@ def signer_name(snapshot: Snapshot) -> str:
 
 def _changed(previous: Snapshot, current: Snapshot) -> Finding:
     changes = diff_cards(previous.raw, current.raw) if previous.digest != current.digest else []
-    changes = [change for change in changes if not change.path.startswith("/signatures")]
     told = [f"{printable(c.path, 100)} {c.kind}" for c in changes[:_PATHS_SHOWN]]
     if len(changes) > _PATHS_SHOWN:
         told.append(f"{len(changes) - _PATHS_SHOWN} more")

@@ -138,7 +138,7 @@ class Examiner:
                 if report.valid_until is None or now < report.valid_until:
                     return report
             report = await self._workshop.run(
-                terms.url.host, len(card.raw), lambda: check_card(card, terms, keys.by_url, now)
+                terms.url.host, keys.effort(card), lambda: check_card(card, terms, keys.by_url, now)
             )
             return keys.explain(report)
 
@@ -218,7 +218,7 @@ class Examiner:
                 "action": "changed" if changed else "checked",
                 "url": report.url.url,
                 "digest": card.digest,
-                "name": card.name[:200],
+                "name": card.name,
                 "trust": report.trust,
                 "key_thumbprint": report.key_thumbprint,
                 "payload_form": report.payload_form,

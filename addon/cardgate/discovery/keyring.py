@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from cardgate.card import Card, Report, Terms, key_set_urls
+from cardgate.card.trust import MAX_GUESSES
 from cardgate.dial import Reach
 from cardgate.discovery import limits
 from cardgate.discovery.answer import Failure, Fetches, Source
@@ -21,6 +22,8 @@ type KeySet = tuple[Key, ...]
 
 _KEY = 2048
 """About the memory that one imported key takes."""
+_GUESS = 4096
+"""Trying the slowest kind of key on every payload form costs about as much as so many bytes."""
 
 
 @dataclass(slots=True)
@@ -35,6 +38,11 @@ class KeySets:
     failures: list[Failure] = field(default_factory=list)
     expires: float = math.inf
     renew_at: float = math.inf
+
+    def effort(self, card: Card) -> int:
+        """What checking `card` with these keys may cost, in bytes of card."""
+        guesses = min(sum(map(len, self.by_url.values())), MAX_GUESSES)
+        return len(card.raw) + _GUESS * guesses * len(card.signatures)
 
     def explain(self, report: Report) -> Report:
         """Add to a signature's findings why its keys could not be had."""
@@ -53,9 +61,10 @@ def is_failing(report: Report, terms: Terms) -> bool:
     """Whether fresher bytes might turn the signature's result for the better."""
     if terms.keys:
         return report.trust is not Trust.TRUSTED
-    return report.trust is Trust.INVALID or (
-        report.trust is Trust.UNVERIFIED and bool(key_set_urls(report.card, terms))
-    )
+    if report.trust is Trust.UNVERIFIED:
+        # With a payload form it did verify, and only leaves a URL out.
+        return report.payload_form is None and bool(key_set_urls(report.card, terms))
+    return report.trust is Trust.INVALID
 
 
 class Keyring:

@@ -31,6 +31,8 @@ MAX_WIRE = 2 * MIB
 
 LARGE = 16 * 1024
 """Cards and key sets over this size are read and checked off the event loop."""
+HUGE = 160 * 1024
+"""Over this size they queue apart, so that an ordinary large card never waits for one."""
 
 MAX_CARDS, MAX_CARD_MEMORY = 20_000, 64 * MIB
 MAX_KEY_SETS, MAX_KEY_MEMORY = 20_000, 48 * MIB
@@ -38,7 +40,8 @@ MAX_FAILURES, MAX_FAILURE_MEMORY = 10_000, 8 * MIB
 MAX_RESULTS, MAX_RESULT_MEMORY = 50_000, 24 * MIB
 MAX_RECENT, MAX_RECENT_MEMORY = 256, 4 * MIB
 MAX_TARGETS, MAX_TARGET_MEMORY = 100_000, 16 * MIB
-MAX_TARGETS_PER_CARD = 256
+MAX_TARGETS_PER_CARD, MAX_TARGET_BYTES_PER_CARD = 256, 32 * 1024
+"""So that a few cards cannot push every other agent's interfaces out of the index."""
 
 MAX_HISTORY = 20
 """Snapshots of one URL."""

@@ -41,8 +41,8 @@ class Lookup:
 
     async def file(self, card: Card, url: Endpoint | None) -> Assessment:
         """`url` is where the card is served: by default, its first interface's origin."""
-        url = url or next((i.endpoint.at("") for i in card.interfaces), _NOWHERE)
-        rule = self._with_keys(rule_for_card(card, url, self._policy))
+        url = url or next(iter(card.endpoints), _NOWHERE).at("")
+        rule = self._with_keys(rule_for_card(card.endpoints, url, self._policy))
         terms = terms_for(url, rule, self._policy)
         if self._dialer and not rule.deny and key_set_urls(card, terms):
             rule = replace(rule, card_file=card.raw)
@@ -68,7 +68,7 @@ class Lookup:
                 findings = (failures.plain_http(asked), *findings)
             return self._assess(None, rule, findings)
         if not rule.listed or (is_card_url and not named):
-            rule = rule_for_card(held.content, held.source.endpoint, policy)
+            rule = rule_for_card(held.content.endpoints, held.source.endpoint, policy)
         assessment = await self._verify(held, self._with_keys(rule))
         return assessment._replace(needs_card_url=self._is_out_of_the_way(held))
 

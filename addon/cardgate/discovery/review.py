@@ -86,7 +86,7 @@ class Reviewer:
         if report is None or (report.valid_until is not None and now >= report.valid_until):
             report = await self._library.workshop.run(
                 terms.url.host,
-                len(card.raw),
+                keys.effort(card),
                 lambda: check_copy(
                     card,
                     terms,

@@ -23,6 +23,14 @@ from cardgate.model.interface import Binding, Interface
 _UNREADABLE = (Code.CARD_TOO_LARGE, Code.CARD_MALFORMED, Code.CARD_INVALID)
 _MISADVERTISED = (Code.INTERFACE_FOREIGN, Code.INTERFACE_INSECURE)
 _SHOWN = 3
+_NO_KEY = Finding(
+    Code.SIGNATURE_UNTRUSTED,
+    "The agent's rule lists keys, and there is no card for them to vouch for. Give it a card_url.",
+)
+_NO_PIN = Finding(
+    Code.CARD_PIN_MISMATCH,
+    "The agent's rule has a pin, and there is no card to hold to it. Give it a card_url.",
+)
 
 
 class Search:
@@ -104,7 +112,14 @@ class Search:
             if failure.code is not Code.CARD_MISSING:
                 accounts.append([failures.finding_of(source, failure)])
         accounts.append([failures.missing(self._misses)])
-        return tuple(failures.most_telling(accounts))
+        findings, rule = list(failures.most_telling(accounts)), self._query.rule
+        # To waive the want of a card is not to waive the keys or the pin that it must have.
+        if self._is_waived(findings):
+            findings += [_NO_KEY] * bool(rule.keys) + [_NO_PIN] * bool(rule.pin)
+        return tuple(findings)
+
+    def _is_waived(self, findings: Sequence[Finding]) -> bool:
+        return all(self._query.rule.actions[f.code] is not Action.BLOCK for f in findings)
 
     async def _get(self, source: Source, patience: float) -> Got[Card]:
         rule, reach, need, _ = self._errand
@@ -150,7 +165,8 @@ class Search:
             if is_card(held.content) and not is_checked(held):
                 rule = errand.rule
                 if rule.card_url is None and rule.card_file is None:
-                    rule = rule_for_card(held.content, held.source.endpoint, policy)
+                    first = held.content.endpoints[: limits.MAX_TARGETS_PER_CARD]
+                    rule = rule_for_card(first, held.source.endpoint, policy)
                     if rule.deny or rule.card_file is not None:
                         continue
                 self._library.learn(held, rule)
@@ -169,7 +185,7 @@ class Search:
                 if finding.code is code
             ][:_SHOWN]
         # To waive a card's faults is not to let calls go where it does not point.
-        if all(self._query.rule.actions[f.code] is not Action.BLOCK for f in account):
+        if self._is_waived(account):
             account.append(_undeclared(self._query, where, card.interfaces))
         if card.readable:
             # A card that advertises the wrong URL is the usual reason why none is declared.

@@ -119,7 +119,7 @@ def _compare(
         url,
         card.digest or "",
         card.raw,
-        card.name[:200].encode(errors="backslashreplace").decode(),
+        card.name,
         report.trust,
         report.key_thumbprint,
         first_seen=seen,

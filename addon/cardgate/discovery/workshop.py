@@ -13,8 +13,9 @@ from cardgate.discovery.sharing import Allowance
 
 class Workshop:
     def __init__(self) -> None:
-        # One thread: more would only take more turns at the interpreter lock from the loop.
-        self._thread = ThreadPoolExecutor(1, "cardgate-cards")
+        # One thread each: more would only take more turns at the interpreter lock from the loop.
+        self._large = ThreadPoolExecutor(1, "cardgate-cards")
+        self._huge = ThreadPoolExecutor(1, "cardgate-huge-cards")
         self._backlog = Allowance(
             "bytes of large cards to check", limits.MAX_ARRIVING, limits.MAX_ARRIVING_PER_HOST
         )
@@ -29,7 +30,8 @@ class Workshop:
         job: asyncio.Future[T] | None = self._jobs.get(key)
         if job is None:
             self._backlog.take(host, size)
-            job = self._jobs[key] = asyncio.get_running_loop().run_in_executor(self._thread, work)
+            thread = self._huge if size > limits.HUGE else self._large
+            job = self._jobs[key] = asyncio.get_running_loop().run_in_executor(thread, work)
             job.add_done_callback(lambda _: self._finish(key, host, size))
         return await asyncio.shield(job)
 
@@ -45,4 +47,5 @@ class Workshop:
         return card
 
     def close(self) -> None:
-        self._thread.shutdown(wait=False, cancel_futures=True)
+        for thread in (self._large, self._huge):
+            thread.shutdown(wait=False, cancel_futures=True)

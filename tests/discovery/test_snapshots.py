@@ -9,7 +9,7 @@ import pytest
 from cardgate.card import Terms, check_card, read_card
 from cardgate.discovery import SnapshotError, Snapshots, limits
 from cardgate.model.endpoint import Endpoint
-from tests.discovery.world import CARD, KEYS, codes, message, reply, until
+from tests.discovery.world import CARD, KEYS, OLDER, codes, message, reply, until
 from tests.e2e.harness.cards import KEY, build_card, interface
 
 DAY = 86400
@@ -229,3 +229,26 @@ def test_with_a_full_disk_a_change_is_still_seen_and_writing_resumes(tmp_path):
 def test_reading_a_store_that_is_not_there_creates_nothing(tmp_path):
     assert Snapshots.read(tmp_path / "s.db").latest() == []
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("place", [OLDER, "/rpc" + CARD])
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [({}, []), ({"signer": None}, ["card.changed", "card.downgraded", "signature.missing"])],
+)
+async def test_a_card_that_moves_keeps_its_history(world, site, place, changes, expected):
+    site.publish()
+    await world.find(site)
+    del site.routes[CARD]
+    site.publish(at=place, **changes)
+    for _ in range(2):
+        world.now += 300
+        assert codes(await world.find(site)) == expected
+        await world.restart()
+
+
+async def test_a_new_agent_inherits_nothing_from_its_neighbour(world, site):
+    site.publish()
+    await world.find(site)
+    site.publish("/new", at="/new" + CARD, signer=None)
+    assert codes(await world.find(site.origin + "/new")) == ["signature.missing"]

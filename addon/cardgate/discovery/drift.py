@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -75,6 +75,13 @@ class History:
                     source.endpoint.host, size // 2, lambda: _changed(previous, current)
                 )
         return Drift(changed, current.first_seen, _downgraded(sighting))
+
+    def inherit(
+        self, source: Source, elsewhere: Sequence[Source], is_meant: Callable[[Interface], bool]
+    ) -> None:
+        """So that a card cannot shed its history by moving. It is done before the next `note`."""
+        others = [snapshot_url(other) for other in elsewhere if other != source]
+        self._thread.submit(self._snapshots.inherit, snapshot_url(source), others, is_meant)
 
     async def close(self) -> None:
         await asyncio.get_running_loop().run_in_executor(self._thread, self._snapshots.close)

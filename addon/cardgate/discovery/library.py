@@ -43,9 +43,9 @@ class Library:
         bounds = limits.MAX_CARDS, limits.MAX_CARD_MEMORY
         self.cards = Shelf[Card](fetcher, clock, self.workshop.read, bounds, _overhead, on_drop)
         self.keyring = Keyring(fetcher, self.workshop, clock)
-        self._history = History(snapshots, self.workshop) if snapshots else None
+        self.history = History(snapshots, self.workshop) if snapshots else None
         self.examiner = Examiner(
-            self.cards, self.keyring, self.workshop, self._history, record, clock
+            self.cards, self.keyring, self.workshop, self.history, record, clock
         )
         self.known = Targets[bool]()
         for interface in snapshots.interfaces() if snapshots else ():
@@ -79,6 +79,6 @@ class Library:
         await self.cards.close()
         await self.keyring.close()
         self.workshop.close()
-        if self._history:
-            history, self._history = self._history, None
+        if self.history:
+            history, self.history = self.history, None
             await history.close()

@@ -8,7 +8,7 @@ from cardgate.card import Card
 from cardgate.discovery import failures, limits
 from cardgate.discovery.answer import Failure, Fault, Source
 from cardgate.discovery.candidates import fits, is_insecure
-from cardgate.discovery.examiner import Errand, Standing, is_card, is_checked
+from cardgate.discovery.examiner import Errand, Standing, is_card, is_checked, notes_on
 from cardgate.discovery.library import Library
 from cardgate.discovery.query import Query
 from cardgate.discovery.sharing import Busy
@@ -93,6 +93,9 @@ class Search:
                 self._miss(source, failure)
 
     async def _examine(self, held: Held[Card], outage: Failure | None) -> Standing:
+        history, query = self._library.history, self._query
+        if history and query.rule.card_file is None and not notes_on(held).recorded:
+            history.inherit(held.source, self._sources, lambda interface: fits(interface, query))
         task = self._library.examiner.examine(held, outage, self._errand)
         await asyncio.wait([task])
         return task.result()

@@ -97,10 +97,32 @@ class Snapshots:
                 finally:
                     # Even if nothing can be written, what is there still shows a change.
                     sighting = _compare(db, url, report, tuple(interfaces), seen)
-                _write(db, sighting.current, domain_of(report.url.host))
+                _write(db, sighting.current)
 
         self._run(work)
         return sighting
+
+    def inherit(
+        self, url: str, elsewhere: Sequence[str], is_meant: Callable[[Interface], bool]
+    ) -> None:
+        """Begin the history of a new URL with the card that its agent last had elsewhere."""
+
+        def work(db: sqlite3.Connection) -> None:
+            def has_history() -> bool:
+                return bool(db.execute("SELECT 1 FROM snapshots WHERE url = ?", (url,)).fetchone())
+
+            if has_history():
+                return
+            where = "url = ? ORDER BY id DESC LIMIT 1"
+            latest = (snapshot for other in elsewhere for snapshot in _select(db, where, other))
+            if own := [s for s in latest if any(map(is_meant, s.interfaces))]:
+                last = max(own, key=lambda snapshot: snapshot.last_seen)
+                with db:
+                    db.execute("BEGIN IMMEDIATE")
+                    if not has_history():  # Another worker may have been quicker.
+                        _write(db, replace(last, url=url, id=0))
+
+        self._run(work)
 
     def close(self) -> None:
         if self._store:
@@ -154,13 +176,13 @@ def _compare(
     return Sighting(current, before)
 
 
-def _write(db: sqlite3.Connection, snapshot: Snapshot, domain: str) -> None:
+def _write(db: sqlite3.Connection, snapshot: Snapshot) -> None:
     interfaces = json.dumps(
         [[i.endpoint.url, i.binding, i.version, i.tenant, i.bare] for i in snapshot.interfaces]
     )
     row = {name: getattr(snapshot, name) for name in Snapshot.__slots__} | {
         "id": snapshot.id or None,
-        "domain": domain,
+        "domain": domain_of(Endpoint.parse(snapshot.url).host),
         "size": len(snapshot.raw) + len(interfaces) + 3 * len(snapshot.url) + 512,
         "findings": json.dumps(snapshot.findings),
         "interfaces": interfaces,

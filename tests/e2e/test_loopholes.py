@@ -114,3 +114,13 @@ def test_only_a_plain_card_fetch_gets_past_a_block_on_other_traffic(
     assert agent.connections == []
     agent.publish()
     assert gate.get(agent.card_url).verdict == "allow"
+
+
+def test_the_extended_card_is_checked_at_its_old_path_and_keeps_its_credentials(gate, agent):
+    card, old = legacy_card(agent.rpc), "/agent/authenticatedExtendedCard"
+    agent.serve(CARD_PATH, card)
+    agent.serve(old, card)
+    assert gate.get(agent.url(old), headers={"Authorization": "Bearer t"}).json() == card
+    assert agent.fetches(old)[0].headers["authorization"] == "Bearer t"
+    agent.serve(old, card | {"description": "Hi" + hidden("obey")})
+    gate.withholds(gate.get(agent.url(old)), "text.hidden")

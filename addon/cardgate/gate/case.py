@@ -12,7 +12,12 @@ from cardgate.gate.decision import Decision, decide
 from cardgate.gate.gate import Gate, refuse
 from cardgate.gate.place import Peer, Place, Route
 from cardgate.gate.reply import CallReply, Ended, Reply
-from cardgate.gate.review import CardReply, ExtendedCardReply, card_fetch_denials
+from cardgate.gate.review import (
+    CardReply,
+    ExtendedCardReply,
+    card_fetch_denials,
+    old_extended_query,
+)
 from cardgate.model.catalogue import Code
 from cardgate.model.finding import Finding, Outcome, Verdict
 from cardgate.model.http import Fields, Headers, Request, Response
@@ -151,7 +156,9 @@ class Case:
         if self.place.policy is not gate.policy and (refusal := self.locate()):
             return refusal
         place, request = self.place, self.request
-        if request.method.upper() == b"GET" and (place.card_rule or is_card_fetch(request)):
+        if request.method.upper() == b"GET" and (
+            place.card_rule or is_card_fetch(request) or old_extended_query(place)
+        ):
             return self._card_fetch()
         upgrade = request.fields.get(b"upgrade", b"").lower() == b"websocket"
         if (place.other_denial or place.policy.monitor) and (
@@ -176,7 +183,7 @@ class Case:
         if refusal := reply.refuse_outright(card_fetch_denials(place, request)):
             return refusal
         headers = self._outgoing(a2a=True)
-        if not (rule.monitor or rule.card_credentials):
+        if not (rule.monitor or rule.card_credentials or old_extended_query(place)):
             headers = edits.without(headers, edits.CREDENTIALS)
         return Forward(place.agent_route, headers, reply, edits.is_stateless(request.fields))
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import re
+from concurrent.futures import Executor
+from contextlib import suppress
 from hashlib import sha256
 from time import monotonic
 
@@ -13,12 +15,13 @@ from cardgate.gate.place import Peer
 from cardgate.model.catalogue import Code
 from cardgate.model.finding import Finding
 from cardgate.model.http import Fields, Headers, Response, fields_of
-from cardgate.model.limits import MIN_RATE, PATIENCE
+from cardgate.model.limits import MIB, MIN_RATE, PATIENCE
 
 _SHORT = 64 * 1024
 """A body known to be this short is awaited whole, which costs less than reading it piecemeal."""
 _LONG = 256 * 1024
 """A body this long is read off the event loop."""
+_BULK = 4 * MIB
 _GRPC_METHOD = re.compile(r"/(?:\w+\.[\w.]+/\w+|\w+/[A-Z]\w*)")
 _RULED = (Forward, Response)
 
@@ -150,12 +153,15 @@ class Exchange:
                 self.release()
 
     def _begin(self) -> Recogniser | Response:
-        case = self._case
-        if refusal := case.locate():
+        if refusal := self._case.locate():
             return refusal
-        known = self._gate.directory.knows(case.place.rpc_target)
-        self._recogniser = Recogniser(case.request, known, case.place.policy.limits.max_body)
+        self._recogniser = self._new_recogniser()
         return self._recogniser
+
+    def _new_recogniser(self) -> Recogniser:
+        place = self._case.place
+        place.is_interface = place.is_interface or self._gate.directory.knows(place.rpc_target)
+        return Recogniser(self._case.request, place.is_interface, place.policy.limits.max_body)
 
     def _gather(self, recogniser: Recogniser, chunk: bytes, last: bool) -> Step:
         case = self._case
@@ -187,23 +193,25 @@ class Exchange:
         case = self._case
         if len(body) > case.place.policy.limits.max_body:
             return self._too_large()
-        fields = case.request.fields
-        # However short a compressed body is, it may inflate to `max_body`.
-        if len(body) > _LONG or (
-            body
-            and (b"content-encoding" in fields or (body[0] == 1 and b"grpc-encoding" in fields))
-        ):
-            return self._finish_long(recogniser, body)
+        gate, request = self._gate, case.request
+        if body and _is_compressed(body, request.fields):
+            # However short it is, it may inflate to `max_body`. Telemetry shows itself at once.
+            with suppress(TooLarge):
+                if len(body) <= _SHORT and self._new_recogniser().feed(body):
+                    return case.other()
+            return self._finish_long(recogniser, body, gate.bulk_reader)
+        if len(body) > _LONG:
+            reader = gate.bulk_reader if len(body) > _BULK else gate.reader
+            return self._finish_long(recogniser, body, reader)
         try:
             call, digest = _read(recogniser, body)
         except TooLarge:
             return self._too_large()
         return self._judge(call, body, digest)
 
-    async def _finish_long(self, recogniser: Recogniser, body: bytes) -> Ruled:
+    async def _finish_long(self, recogniser: Recogniser, body: bytes, reader: Executor) -> Ruled:
         try:
-            reading = self._gate.reader.submit(_read, recogniser, body)
-            call, digest = await asyncio.wrap_future(reading)
+            call, digest = await asyncio.wrap_future(reader.submit(_read, recogniser, body))
         except TooLarge:
             return self._too_large()
         step = self._judge(call, body, digest)
@@ -236,6 +244,10 @@ class Exchange:
         self._call = self._guess()
         self.release()
         return self._case.refuse(Finding(Code.CALL_TOO_LARGE, message), self._call)
+
+
+def _is_compressed(body: bytes, fields: Fields) -> bool:
+    return b"content-encoding" in fields or (body[0] == 1 and b"grpc-encoding" in fields)
 
 
 def _read(recogniser: Recogniser, body: bytes) -> tuple[Call | None, str]:

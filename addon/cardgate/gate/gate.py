@@ -55,7 +55,8 @@ class Gate:
         self.observers: list[Observer] = []
         self.budget = Budget()
         self.reader = ThreadPoolExecutor(1, "cardgate-body")
-        """Reads large bodies, one at a time, so that no other call waits for them."""
+        self.bulk_reader = ThreadPoolExecutor(1, "cardgate-bulk")
+        """Long bodies are read off the loop. Those that may be huge take turns, to bound memory."""
         self.in_flight = self.cache_hits = self.cache_misses = 0
         self._places: dict[Hashable, Place] = {}
         self._decisions = WeakKeyDictionary[Found, dict[Hashable, Decision]]()

@@ -60,6 +60,8 @@ class Place:
     agent_denial: Finding | None
     other_route: Route
     other_denial: Finding | None
+    is_interface: bool = False
+    """Found to be a known JSON-RPC interface, which it then stays."""
 
     @property
     def destination(self) -> tuple[str, int]:

@@ -15,9 +15,11 @@ from cardgate.gate.reply import CallReply, Ended, Reply, is_redirect
 from cardgate.model.catalogue import Code
 from cardgate.model.finding import Finding, Outcome, Trust, Verdict
 from cardgate.model.http import Headers, Request, Response, fields_of
+from cardgate.model.interface import Binding, Target
 from cardgate.policy import Rule
 
 _ENVELOPE = 4096
+_OLD_EXTENDED = "/agent/authenticatedextendedcard"
 _ODD_PATH = re.compile(r"[;#?\\]|/\.\.")
 _FRAMING = (b"content-length", b"transfer-encoding")
 _TOO_LARGE = Finding(Code.CARD_TOO_LARGE, "The card is over 1 MiB, as sent or inflated.")
@@ -35,6 +37,15 @@ def card_fetch_denials(place: Place, request: Request) -> list[Finding]:
     if rule.listed or not policy.names_host(place.endpoint.host):
         findings += policy.denials(rule, place.client, None, ())
     return findings
+
+
+def old_extended_query(place: Place) -> Query | None:
+    """For the path at which 0.3 servers still serve the extended card, as 0.2 specified."""
+    endpoint = place.endpoint
+    if not endpoint.path.lower().endswith(_OLD_EXTENDED):
+        return None
+    agent = Target(endpoint.at(endpoint.path[: -len(_OLD_EXTENDED)]), Binding.JSONRPC)
+    return Query(agent, place.rule, place.remote)
 
 
 def _is_plain_fetch(place: Place, request: Request) -> bool:
@@ -172,7 +183,7 @@ class CardReply(Reply):
         return self._review.add(chunk) if self._review.status else None
 
     async def review(self, trailers: Headers) -> Response:
-        return await self._review.conclude(trailers, None)
+        return await self._review.conclude(trailers, old_extended_query(self._place))
 
     def close(self, ended: Ended) -> None:
         self._review.hold.release()

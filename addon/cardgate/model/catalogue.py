@@ -73,7 +73,8 @@ class Code(StrEnum):
         "card.invalid",
         Action.BLOCK,
         "A required field of the card is missing or of the wrong type.",
-        "Ask the agent's owner to fix the card, or give its rule a corrected card_file.",
+        "Ask the agent's owner to fix the card. If the fault is harmless, tag this finding in the "
+        "agent's rule.",
     )
     CARD_NONCONFORMING = (
         "card.nonconforming",

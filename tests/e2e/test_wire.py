@@ -79,6 +79,7 @@ MALFORMED = {
     "endless chunk size": {"lines": [CHUNKED], "body": b"1;" + b"x" * 200_000},
     "chunks in 1.0": {"lines": [CHUNKED], "body": chunked(b"{"), "version": b"1.0"},
     "unknown version": {"lines": [], "version": b"2.0"},
+    "asterisk without OPTIONS": {"lines": [VERSION], "target": b"*"},
     "lower-case HEAD": {"lines": [], "method": b"head"},
 }
 

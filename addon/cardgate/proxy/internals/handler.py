@@ -237,7 +237,15 @@ class Handler(mode_servers.ProxyConnectionHandler):
 
     async def handle_connection(self, connection: Connection) -> None:
         _reading.set(connection)
-        await super().handle_connection(connection)
+        reader = self.transports[connection].reader
+        # The errors that end a connection are kept by frames of their own tracebacks. Such a cycle
+        # would hold the TLS buffers until a full collection. Cancelling is how mitmproxy closes.
+        try:
+            await super().handle_connection(connection)
+        except asyncio.CancelledError as cancelled:
+            cancelled.__traceback__ = None
+        if isinstance(reader, asyncio.StreamReader) and (error := reader.exception()):
+            error.__traceback__ = None
 
     async def drain_writers(self) -> None:
         """Runs after each read. mitmproxy waits here for all writers, which can deadlock."""

@@ -6,8 +6,8 @@ import socket
 from functools import partial
 from typing import Self
 
+from mitmproxy import http, tls
 from mitmproxy import options as mitm_options
-from mitmproxy import tls
 from mitmproxy.addons.proxyserver import Proxyserver
 from mitmproxy.master import Master
 from mitmproxy.proxy import mode_servers, mode_specs
@@ -34,6 +34,8 @@ class Mitm:
         master = Master(mitm_options.Options())
         master._legacy_log_events.uninstall()
         master.addons.add(Proxyserver())  # For the options that the layers read. It never listens.
+        # This checks types for the sake of addons, and leaves a cycle of frames for each message.
+        http.MessageData.__post_init__ = lambda _: None  # type: ignore[method-assign]
         return cls(engine, master, authority)
 
     def take_over(self) -> None:

@@ -16,7 +16,7 @@ from cardgate.proxy.engine import Engine
 from cardgate.proxy.internals.parts import Outgoing
 
 _METHOD = re.compile(rb"[A-Za-z_-]+")
-_TARGET = re.compile(rb"\*|/[^\x00-\x20\x7f]*")
+_TARGET = re.compile(rb"/[^\x00-\x20\x7f]*")
 _LINE_BREAK = re.compile(rb"[\0\r\n]")
 _NEVER_TRAILERS = CREDENTIALS | {  # RFC 9110 6.5.1
     *(b"host", b"a2a-version", b"proxy-authorization", b"x-http-method-override"),
@@ -37,7 +37,8 @@ def fault_in(request: http.Request) -> str | None:
         return "a header's value holds a line break"
     if data.method == b"CONNECT":
         return None
-    if not _METHOD.fullmatch(data.method) or not _TARGET.fullmatch(data.path):
+    is_asterisk = data.method == b"OPTIONS" and data.path == b"*"  # RFC 9112 3.2.4
+    if not _METHOD.fullmatch(data.method) or not (is_asterisk or _TARGET.fullmatch(data.path)):
         return "the method or the path is not valid"
     # mitmproxy frames these two by their upper-case names, and servers do not.
     if data.method.upper() in (b"CONNECT", b"HEAD") and not data.method.isupper():

@@ -24,6 +24,7 @@ class Chain(BoundLoggerBase):
         super().__init__(sink, [self._render], head)
         self._key = key
         self._time = ""
+        self._fields: Record = {}
         self.seq = 0
         self._prev: str | None = None
 
@@ -31,6 +32,7 @@ class Chain(BoundLoggerBase):
         record["time"] = self._time
         record["seq"] = self.seq
         record["prev"] = self._prev
+        record |= self._fields  # Given to structlog as keywords, they would be copied twice.
         return to_line(record)
 
     def append(self, entries: Sequence[Entry]) -> None:
@@ -38,8 +40,8 @@ class Chain(BoundLoggerBase):
         seq, prev = self.seq, self._prev
         lines = []
         try:
-            for event, self._time, fields in entries:
-                (line,), _ = self._process_event("write", event, fields)
+            for event, self._time, self._fields in entries:
+                (line,), _ = self._process_event("write", event, {})
                 if event in SEALS:
                     line = self._key.seal(line)
                 lines.append(line)

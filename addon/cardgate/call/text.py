@@ -19,10 +19,11 @@ _ROUNDS = 8
 def check_text(text: bytes) -> None:
     """For JSON that has been parsed strictly. Raises Ambiguous."""
     if not text.isascii():
-        decode = codecs.getincrementaldecoder("utf-8")().decode
         try:
-            for at in range(0, len(text), _WINDOW):
-                decode(text[at : at + _WINDOW])
+            at = 0
+            while at < len(text):  # A window at a time, so that no copy of the whole is made.
+                end = at + _WINDOW
+                at += codecs.utf_8_decode(text[at:end], "strict", end >= len(text))[1]
         except UnicodeDecodeError:
             raise Ambiguous("The body is not valid UTF-8.") from None
     if len(text) > 2 * MAX_DEPTH and _has_many_brackets(text) and _is_too_deep(text):

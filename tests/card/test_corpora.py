@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from cardgate.card import read_card
 from cardgate.model.keys import read_key_set
 from tests.card.samples import SAMPLE_KEYS, SIGNED, check, codes, found, sample
 
@@ -74,3 +75,12 @@ def test_published_cards_get_the_structure_in_their_index_and_no_hidden_text():
 def test_published_cards_with_a_jws_are_trusted_with_their_key(name):
     keys = read_key_set((PUBLISHED / "095-097.jwks.json").read_bytes())
     assert check((PUBLISHED / f"{name}.json").read_bytes(), keys=keys).trust == "trusted"
+
+
+def test_a_card_whose_empty_description_and_tags_the_python_server_left_out_is_usable():
+    card = read_card((SIGNED / "py1-required-empty.json").read_bytes())
+    faults = {(finding.code.value, finding.path) for finding in card.findings}
+    assert faults - {("auth.none", None)} == {
+        ("card.nonconforming", "/description"),
+        ("card.nonconforming", "/skills/0/tags"),
+    }

@@ -139,7 +139,9 @@ def _faults(value: Json, shape: Shape, place: Place) -> Iterator[tuple[str, Plac
     elif "required" in broken:
         for name in shape.required:
             if name not in value:
-                yield _missing(name), (place, name), bool(shape.fields[name].says("x-lenient"))
+                field = shape.fields[name]
+                is_lenient = bool(field.says("x-lenient") or field.says("x-omissible"))
+                yield _missing(name), (place, name), is_lenient
     else:
         yield f"{subject} is not understood. Make it {shape.says('title')}.", place, False
 

@@ -6,15 +6,18 @@ import os
 import socket
 import ssl
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from ipaddress import ip_address
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cardgate.dial.parent import Parent
 from cardgate.dial.reach import Reach, is_own_host
 from cardgate.model.domain import host_matches
 from cardgate.model.endpoint import Address, address_of, join_authority, normal_host
 from cardgate.model.limits import PATIENCE
+
+_RESOLVERS = 128
 
 
 class DialError(OSError):
@@ -45,6 +48,9 @@ class Dialer:
         self._overrides = sorted(map(_override, resolve), key=lambda o: ("*" in o[0], -len(o[0])))
         self._upstream_ca = upstream_ca
         self._contexts: dict[tuple[Path | None, bool], ssl.SSLContext] = {}
+        # The event loop's own pool is so small that a few slow names would hold up all others.
+        self._resolvers = ThreadPoolExecutor(_RESOLVERS, "cardgate-dns")
+        self._lookups: dict[str, asyncio.Future[list[Any]]] = {}
         if upstream_ca:
             try:
                 self.tls()
@@ -117,7 +123,12 @@ class Dialer:
     async def _addresses(self, host: str) -> list[Address]:
         if address := self._given_address(host):
             return [address]
-        found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+        if (lookup := self._lookups.get(host)) is None:
+            work = self._resolvers.submit(socket.getaddrinfo, host, None, type=socket.SOCK_STREAM)
+            lookup = self._lookups[host] = asyncio.wrap_future(work)
+            # Taking the exception keeps asyncio quiet about one that nobody waited for.
+            lookup.add_done_callback(lambda done: (self._lookups.pop(host), done.exception()))
+        found = await asyncio.shield(lookup)
         return list(dict.fromkeys(ip_address(info[4][0]) for info in found))
 
     def _forbids(self, host: str, address: Address, port: int, reach: Reach) -> str | None:

@@ -12,7 +12,7 @@ import pytest
 from mitmproxy import connection, http, io
 
 from tests.call.spellings import CALL, NOISE, chat, post, with_text
-from tests.e2e.harness import AgentServer, clean_environment
+from tests.e2e.harness import AgentServer, CertificateAuthority, clean_environment
 from tests.e2e.harness.proxy import script
 from tests.e2e.harness.waiting import PATIENCE
 from tests.e2e.sabotage.orders import ERRORS, FOLDER, Orders
@@ -256,9 +256,9 @@ def test_no_call_slips_through_while_mitmdump_starts(new_proxy, local):
     [
         ("mode: enforced", [], "enforced"),
         ("default", ["--set", "cardgate_audit=/"], "audit log"),
-        ("default", ["--ssl-insecure"], "ssl_insecure"),
+        ("default", ["--mode", "socks5"], "socks5"),
     ],
-    ids=["a bad policy", "no audit log", "no certificate checks"],
+    ids=["a bad policy", "no audit log", "a mode that is not gated"],
 )
 def test_a_gate_that_cannot_start_stops_mitmdump(new_proxy, local, policy, args, cause):
     proxy = new_proxy(policy, args=args)
@@ -267,6 +267,17 @@ def test_a_gate_that_cannot_start_stops_mitmdump(new_proxy, local, policy, args,
     assert (ended.returncode, local.server.connections) == (1, [])
     assert cause in ended.stdout
     assert "Traceback" not in ended.stdout
+
+
+def test_ssl_insecure_has_no_effect(start_proxy, connect, tmp_path):
+    proxy = start_proxy(args=["--ssl-insecure"])
+    with AgentServer(CertificateAuthority(tmp_path)) as stranger:
+        agent, gate = stranger.agent(), connect(proxy)
+        agent.publish()
+        assert gate.call(agent.rpc).findings == {"card.unreachable"}
+        assert gate.get(agent.url("/other")).status == 502
+        assert agent.requests == []
+    assert "ssl_insecure has no effect" in proxy.console
 
 
 def test_a_package_that_cannot_be_imported_stops_mitmdump(new_proxy, local, tmp_path):

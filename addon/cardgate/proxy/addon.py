@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 from urllib.parse import quote
@@ -21,8 +21,14 @@ log = logging.getLogger("cardgate")
 _UNSAFE = {
     "emudhra": "it signs with a leaked public CA's key, and cardgate signs only with your own",
     "emudhra_old": "it signs with a leaked public CA's key, and cardgate signs only with your own",
-    "ssl_insecure": "a card means nothing without its host's certificate; "
-    "use ssl_verify_upstream_trusted_ca",
+}
+_IGNORED = {
+    "ssl_insecure": "certificates are always checked; use ssl_verify_upstream_trusted_ca",
+    "ssl_verify_upstream_trusted_confdir": "use ssl_verify_upstream_trusted_ca",
+    "client_certs": "use client_cert in the agent's rule",
+    "ignore_hosts": "use other_traffic.passthrough",
+    "allow_hosts": "use other_traffic.passthrough",
+    "tcp_hosts": "use other_traffic.passthrough",
 }
 
 
@@ -54,7 +60,7 @@ class Cardgate:
     def start(self) -> None:
         options = ctx.options
         try:
-            _check_options()
+            _check_options(options.keys())
             upstream_ca = options.ssl_verify_upstream_trusted_ca
             settings = Settings(
                 options.cardgate_policy,
@@ -81,7 +87,7 @@ class Cardgate:
     def configure(self, updated: set[str]) -> None:
         if self._service and any(name.startswith("cardgate_") for name in updated):
             raise exceptions.OptionsError("cardgate's options are read at start. Restart it.")
-        _check_options()
+        _check_options(updated)
 
     def server_connect(self, data: Any) -> None:
         """The gate's own connections never come here. A replayed flow's would."""
@@ -93,10 +99,13 @@ class Cardgate:
             service.close()
 
 
-def _check_options() -> None:
+def _check_options(updated: Container[str]) -> None:
     for name, reason in _UNSAFE.items():
         if getattr(ctx.options, name, False):
             raise exceptions.OptionsError(f"cardgate does not run with {name}: {reason}.")
+    for name, advice in _IGNORED.items():
+        if name in updated and getattr(ctx.options, name):
+            log.warning("With cardgate, %s has no effect: %s.", name, advice)
     _parent(ctx.options)
 
 

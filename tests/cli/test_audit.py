@@ -5,10 +5,11 @@ import subprocess
 import sys
 
 import pytest
+from click import unstyle
 from click.testing import CliRunner
 
 from cardgate.audit import progress
-from cardgate.cli import main
+from cardgate.cli import layout, main
 from cardgate.model.catalogue import Code
 from cardgate.model.keys import read_key_set
 from tests.audit.records import (
@@ -106,6 +107,18 @@ def test_show_joins_calls_with_results_across_a_rotation(state):
     assert " ".join(lines[0].split()[2:]) == (
         f"{id_of(0)} tag trusted SendMessage 200 completed 12 ms {URL} auth.none"
     )
+
+
+def test_a_narrow_terminal_gets_two_lines_a_call_with_an_id_that_can_be_explained(
+    state, monkeypatch
+):
+    monkeypatch.setattr(layout, "columns", lambda: 80)
+    first, second, *rest = unstyle(audit(state, "show").stdout).splitlines()
+    assert first.endswith(f"Z  tag  SendMessage {URL}")
+    assert second == f"  {id_of(0)[:12]}  200 completed 12 ms, trust trusted, auth.none"
+    assert len(rest) == 12
+    assert all(line.isprintable() for line in rest)
+    assert id_of(0) in audit(state, "show", second.split()[0]).stdout
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from cardgate.cli import main
+from cardgate.cli import layout, main
 from tests.discovery.fixtures import site, sites_ca, world  # noqa: F401
 from tests.discovery.world import CARD, HOST
 from tests.e2e.harness.cards import KEY, hidden
@@ -41,6 +41,19 @@ async def test_list_gives_the_newest_of_each_card(tmp_path, origin):
     assert "text.hidden" in a["findings"]
     assert (b["key_thumbprint"], b["last_seen"]) == (KEY.thumbprint, "2027-01-15T08:00:00Z")
     assert len(run(tmp_path, "list").stdout.splitlines()) == 3
+
+
+@pytest.mark.parametrize(
+    ("width", "expected"),
+    [
+        (80, ["CARD  NAME  TRUST", "a     \u5929\u6c17  none", "b     Sun   domain"]),
+        (15, ["a", "  name        \u5929\u6c17", "  trust       none", "b"]),
+    ],
+)
+def test_a_table_fits_wide_letters_and_narrow_terminals(monkeypatch, width, expected):
+    monkeypatch.setattr(layout, "columns", lambda: width)
+    rows = [("CARD", "NAME", "TRUST"), ("a", "\u5929\u6c17", "none"), ("b", "Sun", "domain")]
+    assert layout.table(rows)[:4] == expected
 
 
 @pytest.mark.parametrize(

@@ -100,6 +100,11 @@ def test_a_draft_enforces_and_admits_only_what_was_seen(suggest):
     assert other.denial("new.test") and other.denial("a.test")
 
 
+def test_a_draft_that_would_cut_off_all_other_traffic_says_so(suggest):
+    assert "no other traffic" in suggest(call("https://a.test", None))[0]
+    assert "no other traffic" not in suggest(egress("model.test"))[0]
+
+
 @pytest.mark.parametrize(
     ("card", "needed"),
     [

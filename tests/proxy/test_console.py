@@ -6,7 +6,7 @@ from cardgate.model.endpoint import Endpoint
 from cardgate.proxy.console import Console
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b\r\u202e\U000e0041\ud800\n12:00:00 allow  forged"
-RULINGS = [{"code": "text.hidden", "message": HOSTILE}]
+RULINGS = [{"code": "text.hidden", "action": "block", "message": HOSTILE}]
 VERDICT = {"id": "1f", "verdict": "block", "would_block": False, "trust": "none"}
 CALL = VERDICT | {"operation": "SendMessage", "url": "https://a.test", "findings": ["text.hidden"]}
 
@@ -49,6 +49,23 @@ def test_remote_text_can_neither_steer_the_terminal_nor_forge_a_line(event, fiel
 def test_a_call_is_one_line_and_its_result_none():
     (line,) = printed(("call", CALL), ("result", {"id": "1f"}))
     assert line[9:] == "block  SendMessage https://a.test  trust=none  text.hidden  id=1f"
+
+
+def test_the_summary_counts_what_was_refused_or_spared_besides_calls():
+    card = VERDICT | {"action": "refused", "url": "https://a.test/card", "findings": RULINGS}
+    texts = []
+    console = Console(texts.append)
+    console.observe("card", card)
+    console.observe("card", card | {"action": "delivered", "verdict": "tag", "would_block": True})
+    console.observe("card", card | {"action": "delivered", "verdict": "allow"})
+    for _ in range(2):
+        console.observe("egress", VERDICT | {"action": "refused", "host": "b.test", "port": 1})
+    console.close()
+    text = "\n".join(texts)
+    assert text.count("card   delivered") == text.count("(would block)") == 1
+    assert text.endswith(
+        "0 blocked; 1 card refused; 2 other requests refused; 1 request passed only by monitor mode"
+    )
 
 
 def test_a_stalled_terminal_drops_lines_says_so_and_still_counts():

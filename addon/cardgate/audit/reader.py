@@ -44,7 +44,10 @@ def default_logs(state_dir: Path) -> list[Path]:
     if (state_dir / AUDIT_LOG).exists():
         logs.append(state_dir / AUDIT_LOG)
     if not logs:
-        raise AuditError(f"{state_dir} holds no {AUDIT_LOG}; name a log file, or give --state-dir")
+        raise AuditError(
+            f"{state_dir} holds no {AUDIT_LOG}. `cardgate run` and `exec` write one: give this "
+            "command the same --state-dir, or the file that was their --audit."
+        )
     return logs
 
 

@@ -1,10 +1,12 @@
 """`cardgate audit`: query and verify the audit log."""
 
+import os
 import re
 import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,14 +41,14 @@ def _opened(names: Iterable[str], state_dir: Path) -> Iterator[list[Path]]:
 def _option(name: str) -> Iterator[None]:
     try:
         yield
-    except (ValueError, OSError) as error:
+    except ValueError as error:
         raise options.InputError(f"{name}: {error}") from None
 
 
 def _thumbprints(key: str) -> list[str]:
     from cardgate.model.keys import read_key_set
 
-    if Path(key).is_file():
+    if os.path.isfile(key):  # noqa: PTH113 (Path raises for a name that is too long)
         return [each.thumbprint for each in read_key_set(Path(key).read_bytes())]
     if not _THUMBPRINT.fullmatch(key):
         raise ValueError(f"{key!r} is neither a key's thumbprint (43 characters) nor a JWKS file")
@@ -70,7 +72,8 @@ def _thumbprints(key: str) -> list[str]:
     "verdicts",
     multiple=True,
     type=click.Choice(["allow", "tag", "block", "would-block"], case_sensitive=False),
-    help="would-block is what monitor mode let pass. Repeatable.",
+    metavar="VERDICT",
+    help="allow, tag, block, or would-block for what monitor mode let pass. Repeatable.",
 )
 @click.option("--task", metavar="ID", help="Calls that named or returned this task.")
 @click.option("--follow", "-f", is_flag=True, help="Keep showing calls as they happen.")
@@ -120,35 +123,39 @@ def show(
 
 
 def _list(paths: list[Path], wanted: "Filter", follow: bool, as_json: bool) -> None:
-    from cardgate.audit import query, reader, report
+    from cardgate.audit import query, reader
     from cardgate.audit.progress import ProgressLine
+    from cardgate.cli import audit_report as report
+    from cardgate.cli import layout
 
     warnings: list[str] = []
     out, is_terminal, is_empty = sys.stdout, sys.stdout.isatty(), True
+    if as_json:
+        heading, line_of = "", report.json_row
+    elif layout.columns() < report.TABLE_WIDTH:
+        heading, line_of = "", report.narrow_row
+    else:
+        heading, line_of = report.HEADING + "\n", partial(report.table_row, colour=is_terminal)
     with ProgressLine(paths) as progress, suppress(KeyboardInterrupt) if follow else nullcontext():
         read = reader.follow if follow else reader.read_sized
         for row in query.rows(read(paths, progress.advance, warnings.append), wanted):
             if is_terminal:
                 progress.clear()
-            if is_empty and not as_json:
-                out.write(report.HEADING + "\n")
+            out.write(f"{heading if is_empty else ''}{line_of(row)}\n")
             is_empty = False
-            out.write(
-                (report.json_row(row) if as_json else report.table_row(row, colour=is_terminal))
-                + "\n"
-            )
             if follow:
                 out.flush()
     out.flush()
     if is_empty and not follow:
-        warnings.append("No call matches.")
+        warnings.append("No call matches." if wanted != query.Filter() else "The log has no calls.")
     for warning in warnings:
         click.echo(warning, err=True)
 
 
 def _explain(paths: list[Path], audit_id: str, as_json: bool) -> None:
-    from cardgate.audit import query, reader, report
+    from cardgate.audit import query, reader
     from cardgate.audit.progress import ProgressLine
+    from cardgate.cli import audit_report as report
 
     with ProgressLine(paths) as progress:
         found = query.explain(reader.read_sized(paths, progress.advance), audit_id)

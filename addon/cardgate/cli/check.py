@@ -64,6 +64,8 @@ def command(
     served_at = check_targets.parse_url(url, "--url").endpoint if url else None
     lookup = Lookup(loaded, dialer, [key for path in keys for key in check_targets.keys_in(path)])
     parsed = [check_targets.parse(target, offline) for target in targets]
+    if url and all(target.sources for target in parsed):
+        raise InputError("--url says where a file is served, and no TARGET is a file.")
     outcomes: Counter[Outcome] = Counter()
 
     async def check_all() -> None:

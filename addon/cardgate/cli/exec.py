@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ _NODE_PRELOAD = Path(__file__).with_name("node-proxy.cjs")
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @proxy_options("127.0.0.1:0")
-@click.argument("program", nargs=-1, required=True, metavar="-- COMMAND [ARGS]...")
+@click.argument("program", nargs=-1, required=True, metavar="-- COMMAND...")
 def command(program: tuple[str, ...], **flags: Any) -> None:
     """Run one command behind a private proxy.
 
@@ -32,12 +33,22 @@ def command(program: tuple[str, ...], **flags: Any) -> None:
     from cardgate.proxy.process import ProxyProcess
     from cardgate.proxy.settings import SetupError
 
+    if not flags["upstream_proxy"] and (name := _own_proxy_variable()):
+        click.echo(
+            f"Warning: {name} is replaced for the command, and cardgate connects directly. "
+            "To go through that proxy, give it as --upstream-proxy.",
+            err=True,
+        )
     try:
         with ProxyProcess(_arguments(flags)) as proxy:
             status = _run(program, _environment(proxy.url, proxy.ca_bundle))
     except SetupError as error:
         raise InputError(str(error)) from None
     raise SystemExit(status)
+
+
+def _own_proxy_variable() -> str | None:
+    return next((name for name in _PROXY if os.environ.get(name)), None)
 
 
 def _arguments(flags: dict[str, Any]) -> list[str]:
@@ -53,7 +64,6 @@ def _arguments(flags: dict[str, Any]) -> list[str]:
 
 def _environment(proxy: str, roots: Path) -> dict[str, str]:
     import json
-    import os
 
     variables = {name: value for name, value in os.environ.items() if name not in _BYPASS}
     preload = f"--require {json.dumps(str(_NODE_PRELOAD), ensure_ascii=False)}"

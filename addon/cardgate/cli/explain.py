@@ -12,6 +12,7 @@ def command(code: str | None) -> None:
 
     CODE is a finding such as card.missing. Without one, list them all.
     """
+    from cardgate.cli import layout
     from cardgate.model.catalogue import Action, Code
     from cardgate.policy import ALWAYS_BLOCKED
     from cardgate.policy.mistakes import nearest, quoted
@@ -41,5 +42,5 @@ def command(code: str | None) -> None:
         ("Default", f"{found.default}. {override}"),
     ):
         for line in text.splitlines():
-            click.echo(click.wrap_text(line, 88, f"  {label:9}", " " * 11))
+            click.echo(f"  {label:9}" + "\n".join(layout.paragraph(line, 11)).lstrip())
             label = ""

@@ -1,6 +1,7 @@
-"""Terminal layout for `check` and `cards`. All text is escaped here, since most is remote."""
+"""Terminal layout for reports. All text is escaped here, since most is remote."""
 
 import shutil
+import sys
 import textwrap
 from collections.abc import Iterable, Sequence
 
@@ -10,7 +11,7 @@ from cardgate.model.display import printable
 from cardgate.model.finding import Finding
 from cardgate.model.interface import Interface
 
-_COLOURS = {"allow": "green", "tag": "yellow", "block": "red"}
+_COLOURS = {"allow": "green", "tag": "yellow", "block": "red", "would-block": "magenta"}
 _INTERFACES_SHOWN = 10
 _LABEL = 12
 
@@ -34,8 +35,13 @@ def interface_rows(interfaces: Sequence[Interface]) -> list[tuple[str, str | Non
     return rows
 
 
+def columns() -> int:
+    """The terminal's width. Other output has no edge."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+
+
 def paragraph(text: str, indent: int) -> list[str]:
-    width = max(60, min(shutil.get_terminal_size((100, 24)).columns, 120))
+    width = max(40, min(columns(), 100))
     margin = " " * indent
     return textwrap.wrap(
         printable(text),
@@ -56,6 +62,16 @@ def finding(action: str, found: Finding) -> list[str]:
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    """In columns or, where the terminal is too narrow for them, as a block for each row."""
+    from rich.cells import cell_len, set_cell_size  # Some scripts take two cells a letter.
+
     cells = [[printable(cell, 200) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    if sum(widths) + 2 * len(widths) <= columns():
+        return ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells]
+    labels = [label.lower() for label in cells[0][1:]]
+    return [
+        line
+        for first, *rest in cells[1:]
+        for line in (first, *facts(zip(labels, rest, strict=True)))
+    ]

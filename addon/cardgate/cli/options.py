@@ -27,10 +27,10 @@ state_dir = click.option(
     "--state-dir",
     type=click.Path(file_okay=False, path_type=Path),
     default=default_state_dir,
-    show_default="~/.local/state/cardgate",
     envvar="CARDGATE_STATE_DIR",
     metavar="DIR",
-    help="The folder for the CA, keys, card snapshots and audit log.",
+    help="The folder for the CA, keys, card snapshots and audit log.  "
+    "[default: ~/.local/state/cardgate]",
 )
 upstream_proxy = click.option(
     "--upstream-proxy",

@@ -56,6 +56,7 @@ def suggest(logs: tuple[Path, ...], state_dir: Path) -> None:
     stays blocked, with the waiver offered as a comment. LOG defaults to the state folder's.
     """
     from cardgate.audit import AuditError, default_logs, read_records
+    from cardgate.audit.progress import ProgressLine
     from cardgate.discovery import Query
     from cardgate.discovery.candidates import candidates
     from cardgate.policy import load_policy
@@ -63,7 +64,9 @@ def suggest(logs: tuple[Path, ...], state_dir: Path) -> None:
     from cardgate.policy.sightings import gather
 
     try:
-        seen = gather(read_records(logs or default_logs(state_dir)))
+        paths = logs or default_logs(state_dir)
+        with ProgressLine(paths) as progress:
+            seen = gather(read_records(paths, progress.advance))
     except AuditError as error:
         raise InputError(str(error)) from None
     if not seen:

@@ -36,8 +36,8 @@ def proxy_options(listen: str) -> Callable[[Any], Any]:
         _option(
             "--audit",
             metavar="FILE|-",
-            show_default="audit.jsonl in the state folder",
-            help="The audit log, or - for standard output.",
+            help="The audit log, or - for standard output.  "
+            "[default: audit.jsonl in the state folder]",
         ),
         _option("--audit-key", type=options.FILE, help="The private key (PEM) that seals the log."),
         _option("--admin", metavar="HOST:PORT", help="Serve the status page, health and metrics."),
@@ -45,13 +45,16 @@ def proxy_options(listen: str) -> Callable[[Any], Any]:
             "--workers",
             type=click.IntRange(1, 256),
             default=1,
+            show_default=True,
             metavar="N",
             help="How many processes share the port.",
         ),
         options.upstream_proxy,
         options.upstream_ca,
         options.resolve,
-        _option("--no-relay", is_flag=True, help="Send all HTTP/1.1 through mitmproxy's layers."),
+        _option(
+            "--no-relay", is_flag=True, help="Carry HTTP/1.1 with mitmproxy's layers. It is slower."
+        ),
     ]
 
     def decorate(function: Any) -> Any:

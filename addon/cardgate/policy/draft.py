@@ -30,6 +30,9 @@ extends: default
 mode: enforce
 unlisted_agents: block
 """
+_NO_HOSTS = """\
+# The log shows no other traffic, which only monitor mode records. List your model's API, and any
+# other host that the runtime needs, under allow: all the rest is blocked."""
 
 
 @dataclass(slots=True)
@@ -53,6 +56,8 @@ def draft_policy(seen: Sightings, candidates: Candidates) -> str:
     lines.append("agents:" if entries else "agents: []")
     for match in sorted(entries, key=_narrowest_first):
         lines += [*_rule(match, entries[match], seen), ""]
+    if not seen.hosts:
+        lines.append(_NO_HOSTS)
     lines += ["other_traffic:", "  default: block", *_hosts("allow", seen.hosts)]
     if seen.tunnels:
         lines += _hosts("passthrough", seen.tunnels)

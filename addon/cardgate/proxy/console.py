@@ -21,26 +21,27 @@ class Console:
     def __init__(self, write: Callable[[str], object]) -> None:
         self._write = write
         self._waiting: deque[tuple[str, Record]] = deque(maxlen=_MAX_WAITING)
-        self._verdicts: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter()
         self._closing = threading.Event()
         self._printer = threading.Thread(target=self._keep_printing, name="console", daemon=True)
         self._printer.start()
 
     def observe(self, event: str, fields: Record) -> None:
+        if event == "result":
+            return
         if event == "call":
-            self._verdicts[fields["verdict"]] += 1
-        if event != "result":
-            self._waiting.append((event, fields))
+            self._counts[fields["verdict"]] += 1
+        elif fields.get("action") == "refused":
+            self._counts[event] += 1
+        if fields.get("would_block"):
+            self._counts["would_block"] += 1
+        self._waiting.append((event, fields))
 
     def say(self, text: str) -> None:
         self._waiting.append(("text", {"text": text}))
 
     def close(self) -> None:
-        counts = self._verdicts
-        self.say(
-            f"stopped after {counts.total()} A2A call{'s' * (counts.total() != 1)}: "
-            f"{counts['allow']} allowed, {counts['tag']} tagged, {counts['block']} blocked"
-        )
+        self.say(_summary(self._counts))
         self._closing.set()
         self._printer.join(1)
 
@@ -61,6 +62,27 @@ class Console:
                 continue  # Nobody is reading.
 
 
+def _summary(counts: Counter[str]) -> str:
+    """An SDK client whose card is refused makes no call, so calls alone would hide that."""
+
+    def some(number: int, noun: str) -> str:
+        return f"{number} {noun}{'s' * (number != 1)}"
+
+    allowed, tagged, blocked = (counts[verdict] for verdict in ("allow", "tag", "block"))
+    parts = [
+        f"stopped after {some(allowed + tagged + blocked, 'A2A call')}: "
+        f"{allowed} allowed, {tagged} tagged, {blocked} blocked"
+    ]
+    for key, noun, fate in (
+        ("card", "card", "refused"),
+        ("egress", "other request", "refused"),
+        ("would_block", "request", "passed only by monitor mode"),
+    ):
+        if counts[key]:
+            parts.append(f"{some(counts[key], noun)} {fate}")
+    return "; ".join(parts)
+
+
 def _describe(event: str, r: Record) -> str | None:
     if event == "call":
         # Each of these is ASCII of our own making: a URL is percent-encoded.
@@ -68,14 +90,18 @@ def _describe(event: str, r: Record) -> str | None:
             f"{r['verdict']:6} {r['operation']} {r['url'][:200]}  trust={r['trust']}"
             f"  {','.join(r['findings'])}  id={r['id']}"
         )
-        return line + _would_block(r) + _messages(r["details"]) if "details" in r else line
+        if "details" not in r:
+            return line
+        # What only tags was told when the card was checked.
+        causes = [ruling for ruling in r["details"] if ruling["action"] == "block"]
+        return line + _would_block(r) + _messages(causes)
     if event == "card":
-        if r["action"] == "delivered":
+        if r["action"] == "delivered" and not r["would_block"]:
             return None
         name = printable(r.get("name") or "no name", 60)
         audit_id = f"  id={r['id']}" if "id" in r else ""
         line = f"card   {r['action']} {printable(r['url'], 200)} ({name})  trust={r['trust']}"
-        return line + audit_id + _messages(r["findings"])
+        return line + audit_id + _would_block(r) + _messages(r["findings"])
     if event == "egress":
         where = f"{r['host']}:{r['port']}" if r["host"] else "a request"
         line = f"{r['verdict']:6} {r['action']} {where}  id={r['id']}"
@@ -88,7 +114,7 @@ def _describe(event: str, r: Record) -> str | None:
 
 
 def _would_block(record: Record) -> str:
-    return "  (would block)" if record["would_block"] else ""
+    return "  (would block)" if record.get("would_block") else ""
 
 
 def _messages(rulings: list[Record]) -> str:

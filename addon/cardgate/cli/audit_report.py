@@ -1,21 +1,22 @@
 """Rows of the log as text for a terminal. All that comes from the log is made printable."""
 
 from collections.abc import Iterator
-from textwrap import fill
 
 from click import style
 
 from cardgate.audit.record import Record, to_line
+from cardgate.cli import layout
 from cardgate.model.catalogue import Code
 from cardgate.model.display import printable
 
-_COLOURS = {"allow": "green", "tag": "yellow", "block": "red", "would-block": "magenta"}
+TABLE_WIDTH = 180
+"""About what a row takes. A narrower terminal gets each row on two lines."""
+
 _COLUMNS = "{:19}  {:32}  {}  {:10}  {:20}  {:24}  {}"
 HEADING = _COLUMNS.format(
     "TIME (UTC)", "ID", "VERDICT    ", "TRUST", "OPERATION", "RESULT", "AGENT AND FINDINGS"
 )
-_PLAIN = {name: f"{name:11}" for name in _COLOURS}
-_COLOURED = {name: style(text, fg=_COLOURS[name]) for name, text in _PLAIN.items()}
+_SHORT_ID = 12
 _CODES = {code.value: code for code in Code}
 _CALL_FIELDS = (
     *("client", "binding", "version", "tenant", "message_id", "task_id", "context_id", "trace_id"),
@@ -75,9 +76,9 @@ def json_row(row: Record) -> str:
 def table_row(row: Record, *, colour: bool) -> str:
     verdict = _verdict(row)
     return _COLUMNS.format(
-        _text(row["time"][:19]).replace("T", " "),
+        _time(row),
         _text(row.get("id")),
-        (_COLOURED if colour else _PLAIN).get(verdict, verdict),
+        layout.coloured(verdict, f"{verdict:11}") if colour else f"{verdict:11}",
         _text(row.get("trust")),
         _what(row),
         _outcome(row),
@@ -85,11 +86,22 @@ def table_row(row: Record, *, colour: bool) -> str:
     )
 
 
+def narrow_row(row: Record) -> str:
+    facts = [_outcome(row), *([f"trust {_text(row['trust'])}"] if row.get("trust") else [])]
+    return (
+        f"{_time(row)}Z  {layout.coloured(_verdict(row))}  {_what(row)} {_where(row)}\n"
+        f"  {_text(row.get('id'))[:_SHORT_ID]}  {', '.join([*facts, *_codes(row)])}"
+    )
+
+
+def _time(row: Record) -> str:
+    return _text(row["time"][:19]).replace("T", " ")
+
+
 def explanation(row: Record) -> Iterator[str]:
     """Everything known of one row: what happened, why, and what to do about it."""
     verdict = _verdict(row)
-    title = style(verdict.upper(), fg=_COLOURS.get(verdict), bold=True)
-    yield f"{title}  {_what(row)} {_where(row)}"
+    yield f"{layout.coloured(verdict, verdict.upper())}  {_what(row)} {_where(row)}"
     yield from _fields(row, "id", "time")
     yield f"  {'result':15} {_outcome(row)}"
     if row.get("would_block"):
@@ -130,22 +142,12 @@ def _finding(code: str, rulings: list[Record]) -> Iterator[str]:
     yield f"  {style(code, bold=True)}" + (
         f" ({_text(rulings[0].get('action'))})" if rulings else ""
     )
-    for ruling in rulings:
+    messages = [_text(ruling.get("message")) for ruling in rulings]
+    for ruling, message in zip(rulings, messages, strict=True):
         place = f"{_text(ruling['path'])}: " if ruling.get("path") else ""
-        yield _paragraph(place + _text(ruling.get("message")))
+        yield from layout.paragraph(place + message, 4)
     if known:
         if not rulings:
-            yield _paragraph(known.meaning)
-        yield _paragraph(f"What to do: {known.remedy}")
-
-
-def _paragraph(text: str) -> str:
-    indent = " " * 4
-    return fill(
-        text,
-        100,
-        initial_indent=indent,
-        subsequent_indent=indent,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+            yield from layout.paragraph(known.meaning, 4)
+        if not any(known.remedy in message for message in messages):
+            yield from layout.paragraph(f"What to do: {known.remedy}", 4)

@@ -28,6 +28,7 @@ def test_check_sums_up_a_good_policy_and_passes_on_its_warnings(tmp_path):
 
 def test_check_falls_back_on_the_policy_that_the_proxy_would_use():
     assert run("check", env={"CARDGATE_POLICY": "strict"}).stdout.startswith("strict is valid")
+    assert run("check", env={"CARDGATE_POLICY": None}).exit_code == 2
 
 
 def test_check_lists_every_mistake_and_exits_2(tmp_path):

@@ -26,6 +26,10 @@ def check(source: str | None, policy: str) -> None:
     """
     from cardgate.policy import PolicyError, load_policy
 
+    given = click.get_current_context().get_parameter_source("policy")
+    if source is None and given is click.core.ParameterSource.DEFAULT:
+        # Calling the default preset valid would pass for a verdict on the user's own file.
+        raise click.UsageError("Name the policy to check, or set CARDGATE_POLICY.")
     try:
         loaded = load_policy(policy if source is None else source)
     except PolicyError as error:

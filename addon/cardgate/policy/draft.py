@@ -199,8 +199,7 @@ def _blocking_lines(blocking: list[Code]) -> Iterator[str]:
 
 def _hosts(key: str, hosts: dict[str, bool]) -> Iterator[str]:
     yield f"  {key}:" if hosts else f"  {key}: []"
-    for host, refused in sorted(hosts.items()):
-        if refused:
-            yield f"    # - {_scalar(host)}  # was refused, or is a guarded address"
-        else:
-            yield f"    - {_scalar(host)}"
+    yield from (f"    - {_scalar(host)}" for host in sorted(hosts) if not hosts[host])
+    if refused := sorted(filter(hosts.get, hosts)):
+        yield "    # Refused, or guarded addresses. One that does not speak HTTP needs passthrough."
+        yield from (f"    # - {_scalar(host)}" for host in refused)

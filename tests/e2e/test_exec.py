@@ -106,3 +106,12 @@ def test_the_proxy_does_not_outlive_exec(prefix, number, status):
         process.send_signal(number)
         assert process.wait(30) == status
         wait_for(lambda: not accepts(port), "the proxy's port to close", pause=0.05)
+
+
+def test_what_the_proxy_says_while_it_starts_is_shown(prefix, tmp_path):
+    policy = tmp_path / "policy.yaml"
+    policy.write_text("agents: [{match: a.test}, {match: a.test}]")
+    result = run(*prefix[:-1], "--policy", policy, "--admin", "127.0.0.1:0", "--", "true")
+    assert "warning:" in result.stderr
+    assert "admin        http://127.0.0.1:" in result.stderr
+    assert "export " not in result.stderr

@@ -69,7 +69,7 @@ def finding_of(source: Source, failure: Failure) -> Finding:
 def missing(misses: Sequence[tuple[Source, Failure]]) -> Finding:
     tried = "; ".join(f"{shown(source.endpoint)} {failure.what}" for source, failure in misses[:3])
     if len(misses) > 3:
-        tried += f"; {len(misses) - 3} more places had none"
+        tried += f"; and none at {len(misses) - 3} more of the usual places"
     return Finding(Code.CARD_MISSING, f"No card was found: {tried}. {Code.CARD_MISSING.remedy}")
 
 

@@ -85,4 +85,4 @@ def _bind(flag: str, address: str, count: int) -> list[socket.socket]:
         alone.close()
         return [listen(True) for _ in range(count)]
     except OSError as error:
-        raise SetupError(f"cannot listen on {flag} {address}: {cause(error)}.") from None
+        raise SetupError(f"cannot listen on {address} ({flag}): {cause(error)}.") from None

@@ -1,5 +1,6 @@
 """`cardgate run` as a child process."""
 
+import re
 import subprocess
 import sys
 import threading
@@ -9,9 +10,11 @@ from typing import IO, Self
 from cardgate.model.state import CA_BUNDLE
 from cardgate.proxy.settings import SetupError
 
+_CONSOLE_LINE = re.compile(r"\d\d:\d\d:\d\d | {16}")
+
 
 class ProxyProcess:
-    """A context manager. Once ready, what the proxy prints goes to `stderr`, or to our own."""
+    """A context manager. The proxy's console goes to `stderr`, or to our own."""
 
     url: str
     ca_file: Path
@@ -57,6 +60,9 @@ class ProxyProcess:
                 self.ca_file = Path(value)
             elif name == "ready":
                 return
+            elif name == "admin" or _CONSOLE_LINE.match(line):
+                self._pass_on(raw)
+                continue
             said.append(line.removeprefix("Error: "))
         raise SetupError("\n".join(said))
 
@@ -68,6 +74,9 @@ class ProxyProcess:
 
     def _copy(self) -> None:
         for line in self._process.stderr or ():
-            if not isinstance(self._stderr, int):
-                self._stderr.write(line)
-                self._stderr.flush()
+            self._pass_on(line)
+
+    def _pass_on(self, line: bytes) -> None:
+        if not isinstance(self._stderr, int):
+            self._stderr.write(line)
+            self._stderr.flush()

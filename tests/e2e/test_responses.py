@@ -2,12 +2,18 @@
 
 import http.client
 import json
+import os
 import select
+import signal
 import socket
+import ssl
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
-from tests.e2e.harness import Raw, build_card, interface
+from tests.e2e.harness import Raw, build_card, interface, rpc
 from tests.e2e.harness.waiting import PATIENCE
 from tests.e2e.sockets import (
     CALL,
@@ -35,6 +41,28 @@ def listener():
         yield listener.listen()
 
 
+@pytest.fixture(params=["plain", "tls"])
+def either(request, authority):
+    tls = authority.server_context("old.test", alpn=["http/1.1"])
+    with Listener("old.test", tls if request.param == "tls" else None) as listener:
+        yield listener.listen()
+
+
+def sized(size, *lines):
+    return b"\r\n".join([b"HTTP/1.1 200 OK", *lines, b"Content-Length: %d" % size, b"", b""])
+
+
+def call(gate, listener, body):
+    """The client's end, once the gate has had this agent's card."""
+    card = json.dumps(build_card(interface(listener.origin + "/rpc"))).encode()
+    wire = gate.tunnel(listener.origin)
+    wire.send(request(listener.authority, VERSION, body=body))
+    fetch = listener.accept()
+    fetch.head()
+    fetch.send(sized(len(card)) + card)
+    return wire
+
+
 def ask(gate, listener, data=None):
     """Both ends, once the head of a request has arrived."""
     wire = gate.tunnel(listener.origin)
@@ -54,6 +82,7 @@ def assert_reusable(wire, end, listener):
 KEPT_ALIVE = {
     "empty": (b"GET", b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"),
     "hints": (b"GET", b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" * 2 + OK),
+    "hints with no body": (b"GET", b"HTTP/1.1 103 Early Hints\r\nContent-Length: 0\r\n\r\n" + OK),
     "processing": (b"GET", b"HTTP/1.1 102 Processing\r\n\r\n" + OK),
     "HEAD with a length": (b"HEAD", OK[:-2]),
     "HEAD with chunks": (b"HEAD", CHUNKED),
@@ -110,19 +139,29 @@ def test_a_response_that_ends_with_its_connection_does_so_for_the_client(gate, l
 def test_a_close_delimited_response_that_is_reset_is_not_logged_as_complete(gate):
     with Listener("127.0.0.1") as listener:
         url = listener.listen().origin + "/rpc"
-        card = json.dumps(build_card(interface(url))).encode()
-        wire = gate.tunnel(listener.origin)
-        wire.send(request(listener.authority, VERSION))
-        fetch = listener.accept()
-        fetch.head()
-        fetch.send(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(card), card))
-        end = listener.accept()
+        wire, end = call(gate, listener, CALL), listener.accept()
         end.receive_until(CALL)
         end.send(b"HTTP/1.1 200 OK\r\n\r\nhalf")
         wire.receive_until(b"half")
         reset(end)
-        call = gate.proxy.audit.wait("call", url=url)
-        assert gate.proxy.audit.wait("result", id=call["id"])["ended"] == "server_closed"
+        record = gate.proxy.audit.wait("call", url=url)
+        assert gate.proxy.audit.wait("result", id=record["id"])["ended"] == "server_closed"
+
+
+@pytest.mark.parametrize("is_whole", [True, False], ids=["closed", "reset"])
+def test_the_client_can_tell_whether_a_close_delimited_response_is_whole(gate, either, is_whole):
+    wire, end = ask(gate, either)
+    end.send(b"HTTP/1.1 200 OK\r\n\r\nhalf")
+    wire.receive_until(b"half")
+    if either.origin.startswith("https"):
+        wire.socket.suppress_ragged_eofs = False
+    if is_whole:
+        end.close()
+        assert wire.socket.recv(1) == b""
+    else:
+        reset(end)
+        with pytest.raises((ConnectionResetError, ssl.SSLEOFError)):
+            wire.socket.recv(1)
 
 
 def test_a_broken_chunk_is_not_passed_off_as_the_end(gate, listener):
@@ -138,6 +177,11 @@ INVALID = {
     "both framings": OK.replace(b"OK", b"OK\r\nTransfer-Encoding: chunked"),
     "negative length": OK.replace(b": 2", b": -2"),
     "status 99": OK.replace(b"200", b"099"),
+    # What follows each of these, some clients would take for a response of its own.
+    "1xx with a length": b"HTTP/1.1 199 X\r\nContent-Length: %d\r\n\r\n%b" % (len(OK), OK),
+    "1xx with chunks": CHUNKED.replace(b"200", b"104") + chunked(OK),
+    "chunked, but not last": CHUNKED.replace(b"chunked", b"chunked, gzip") + chunked() + OK,
+    "chunked and a comma": CHUNKED.replace(b"chunked", b"chunked,") + chunked() + OK,
     "endless header": b"HTTP/1.1 200 OK\r\nX-Long: " + b"a" * 100_000,
 }
 
@@ -193,6 +237,13 @@ def test_bytes_after_a_response_are_never_the_next_response(gate, listener, meth
     assert wire.receive_until() == (OK if listener in readable else b"")
 
 
+def test_half_a_head_after_a_response_ends_that_connection(gate, listener):
+    wire, end = ask(gate, listener)
+    end.send(OK + b"HTTP/1.1 404 Not Found\r\n")
+    assert wire.answer().status == 200
+    assert end.receive_until() == b""
+
+
 def test_a_server_that_closes_an_idle_connection_is_dialled_again(gate, listener):
     wire, end = ask(gate, listener)
     end.send(OK)
@@ -242,6 +293,34 @@ def test_an_early_response_arrives_though_the_server_hangs_up(gate, listener, fr
     assert (answer.status, answer.body) == (413, b"stop")
 
 
+def test_an_early_response_is_read_before_the_upload_meets_the_reset(gate, listener):
+    """The proxy stands still, so that it finds the upload first and the response behind it."""
+    wire, end = ask(gate, listener, upload(listener))
+    drain(end, 1000)
+    gate.proxy.signal(signal.SIGSTOP)
+    try:
+        os.waitpid(gate.proxy.process.pid, os.WUNTRACED)
+        wire.send(bytes(1000))
+        end.send(b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n")
+        reset(end)
+    finally:
+        gate.proxy.signal(signal.SIGCONT)
+    assert wire.answer().status == 413
+
+
+def test_no_request_follows_a_call_that_was_answered_before_it_was_all_sent(gate):
+    """The server would read that request as the rest of the call, and its body as a request."""
+    with Listener("127.0.0.1") as listener:
+        body = json.dumps(rpc("GetExtendedAgentCard")).encode() + b" " * (12 * MIB)
+        wire, end = call(gate, listener.listen(), body), listener.accept()
+        end.head()
+        error = b'{"jsonrpc": "2.0", "id": 1, "error": {"code": -32600, "message": "too long"}}'
+        end.send(sized(len(error)) + error)
+        assert wire.answer().body == error
+        wire.send(get(listener.authority))
+        assert listener.accept().head() == get(listener.authority)
+
+
 def test_both_directions_are_paced_at_once(gate, listener):
     wire, end = ask(gate, listener, request(listener.authority, ENDLESS, body=b"\0" * 16))
     drain(end, 16)
@@ -261,3 +340,58 @@ def test_a_slow_client_gets_the_end_of_a_response_whose_server_has_gone(gate, li
     end.close()
     drain(wire, size)
     assert wire.receive() == b""
+
+
+def read_slowly(wire, size):
+    """How many bytes come, if they are at least `size`, or else before the connection ends."""
+    received = 0
+    while received < size and (data := wire.receive()):
+        received += len(data)
+        time.sleep(len(data) / (50 * MIB))
+    return received
+
+
+@pytest.mark.parametrize("size", [3_000_000, 4_500_000, 6_000_000])
+def test_a_slow_client_gets_all_of_a_download_that_a_close_follows(gate, either, size):
+    wire, end = ask(gate, either)
+    response = sized(size, b"Connection: close") + bytes(size)
+    with ThreadPoolExecutor() as threads:
+        threads.submit(lambda: (end.send(response), end.socket.shutdown(socket.SHUT_WR)))
+        time.sleep(0.05)
+        assert read_slowly(wire, len(response)) == len(response)
+
+
+def test_a_pipelined_request_does_not_destroy_the_last_response(gate, either):
+    """Bytes that reach a closed socket reset it, and what it had yet to send is lost."""
+    wire, end = ask(gate, either)
+    response = sized(MIB, b"Connection: close") + bytes(MIB)
+    end.send(response)
+    end.receive_until()
+    wire.send(get(either.authority))
+    assert read_slowly(wire, len(response)) == len(response)
+
+
+@pytest.mark.paths("relay")
+@pytest.mark.parametrize("either", ["tls"], indirect=True)
+def test_a_drain_waits_for_a_response_that_the_proxy_still_holds(start_proxy, connect, either):
+    """It is longer than the kernel takes, by less than would hold the server up."""
+    gate = connect(start_proxy())
+    wire, end = ask(gate, either)
+    end.send(CHUNKED)
+    sent = 0
+    while queued_for(wire) + 100_000 > sent:
+        end.send(chunked(bytes(50_000)).removesuffix(chunked()))
+        sent += 50_000
+        time.sleep(0.002)
+    end.send(chunked())
+    gate.proxy.signal(signal.SIGTERM)
+    time.sleep(0.6)
+    assert len(wire.answer().body) == sent
+
+
+def queued_for(wire):
+    """The bytes that the kernel holds for this client, at either end of its connection."""
+    port = f":{wire.socket.getsockname()[1]:04X}"
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+    queues = [row[4] for row in rows if row[1].endswith(port) or row[2].endswith(port)]
+    return sum(int(size, 16) for queue in queues for size in queue.split(":"))

@@ -94,6 +94,12 @@ def test_a_malformed_request_gets_one_400_and_nothing_after_it_is_read(gate, lis
     assert not listener.is_dialled
 
 
+def test_a_query_that_is_not_ascii_passes_as_curl_sends_it(gate, listener):
+    data = get(listener.authority, target="/?q=é".encode())
+    gate.tunnel(listener.origin).send(data)
+    assert listener.accept().head() == data
+
+
 def test_an_endless_header_is_refused(gate, listener):
     wire = gate.tunnel(listener.origin)
     wire.send(b"GET / HTTP/1.1\r\nX-Long: " + b"a" * MIB)

@@ -10,13 +10,13 @@ from cardgate.gate import Gate, Peer, Route
 from cardgate.model.endpoint import join_authority
 from cardgate.model.http import Headers, Response
 from cardgate.model.limits import MAX_HEAD, PATIENCE
+from cardgate.proxy.transports import is_flushed, read_no_further
 
 log = logging.getLogger(__name__)
 
 LINGER = 1.0
 """Seconds to go on reading after a last answer, since closing on unread bytes would destroy it."""
 
-CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 CLOSE = (b"Connection", b"close")
 
@@ -28,7 +28,13 @@ def protocol_error(status: int, reason: str) -> Response:
     return Response(status, [(b"Content-Type", b"text/plain"), CLOSE], body)
 
 
+BAD_REQUEST = protocol_error(400, "the request is not valid HTTP/1.1")
 HEAD_TOO_LARGE = protocol_error(431, f"the request's headers are over {MAX_HEAD // 1024} KiB")
+
+
+def postponed(due: float | None, client: asyncio.WriteTransport, now: float) -> float | None:
+    """No deadline but `idle_timeout` cuts off a client that is still reading its response."""
+    return due if due is None or is_flushed(client) else max(due, now + LINGER)
 
 
 class Connection(Protocol):
@@ -111,10 +117,13 @@ class Engine:
         tls = dialer.tls(route.client_cert, h2) if route.tls else None
         tunnel = h2 or raw or not self.in_absolute_form(route)
         sock, _ = await dialer.connect(route.host, route.port, route.reach, tunnel=tunnel)
-        return await asyncio.get_running_loop().create_connection(
+        transport, made = await asyncio.get_running_loop().create_connection(
             protocol,
             sock=sock,
             ssl=tls,
             server_hostname=route.host if tls else None,
             ssl_handshake_timeout=PATIENCE if tls else None,
         )
+        if tls:
+            read_no_further(transport)
+        return transport, made

@@ -1,10 +1,21 @@
-"""Writing HTTP/1.1."""
+"""What both paths know of HTTP/1.1."""
 
 from http import HTTPStatus
 
-from cardgate.model.http import Headers, Response
+from cardgate.model.http import Fields, Headers, Response
 
 _REASONS = {status.value: status.phrase.encode() for status in HTTPStatus}
+
+
+def persists(version: bytes, fields: Fields) -> bool:
+    options = fields.get(b"connection", b"").lower()
+    return b"close" not in options and (version == b"HTTP/1.1" or b"keep-alive" in options)
+
+
+def check_interim(fields: Fields) -> None:
+    """Parsers differ on whether a 1xx can have a body, in which a whole response could hide."""
+    if b"transfer-encoding" in fields or fields.get(b"content-length", b"0").strip() != b"0":
+        raise ValueError("an interim response with a body")
 
 
 def head(start_line: bytes, headers: Headers) -> bytes:

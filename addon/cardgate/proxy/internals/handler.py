@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from time import monotonic, time
@@ -21,7 +20,8 @@ from mitmproxy.proxy.server import ConnectionIO
 from cardgate.gate import FAULTS, Peer
 from cardgate.model.endpoint import normal_host
 from cardgate.model.limits import MIB, PATIENCE
-from cardgate.proxy.engine import Engine
+from cardgate.proxy import transports
+from cardgate.proxy.engine import LINGER, Engine, postponed
 from cardgate.proxy.internals.layers import first_layer
 from cardgate.proxy.internals.link import Await, Carrier, Commands, Dial, Nudge
 
@@ -42,6 +42,18 @@ def close_all(handler: mode_servers.ProxyConnectionHandler) -> None:
             io.writer.close()  # type: ignore[no-untyped-call]
         if io.handler:
             io.handler.cancel("closed by cardgate")
+
+
+class _FromServer(asyncio.StreamReaderProtocol):
+    def __init__(self, reader: asyncio.StreamReader, server: Connection) -> None:
+        super().__init__(reader)
+        self._server = server
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        """Given an error, the reader would drop the response that came before it."""
+        if exc:
+            self._server.error = "the connection was reset"
+        super().connection_lost(None)
 
 
 class _Root(layer.Layer):
@@ -94,16 +106,17 @@ class Handler(mode_servers.ProxyConnectionHandler):
         self._start_tls, self._peer = start_tls, peer
         self._loop = asyncio.get_running_loop()
         self._draining: set[Connection] = set()
-        self._gone = self._flushing = False
+        self._gone = False
+        self._to_client: asyncio.StreamWriter = writer
 
     @property
     def busy(self) -> bool:
-        if self._gone:
-            return self._flushing
-        return bool(self.carrier and self.carrier.busy) or self._unwritten(self.client) > 0
+        is_carrying = bool(self.carrier and self.carrier.busy and not self._gone)
+        return is_carrying or not transports.is_flushed(self._to_client.transport)
 
     def tick(self, now: float) -> None:
-        if self.due is not None and self.due < now and not self._unwritten(self.client):
+        self.due = postponed(self.due, self._to_client.transport, now)
+        if self.due is not None and self.due < now:
             self.abort()
         elif self.carrier and (self.carrier.overdue or self.engine.draining):
             self.engine.spawn(self.server_event(Nudge()))
@@ -111,7 +124,8 @@ class Handler(mode_servers.ProxyConnectionHandler):
     def abort(self) -> None:
         if self.carrier:
             self.carrier.abandon()
-        self._flushing = False
+        if self._gone:
+            self._to_client.transport.abort()
         close_all(self)
 
     async def handle_client(self) -> None:
@@ -126,11 +140,10 @@ class Handler(mode_servers.ProxyConnectionHandler):
         context.layers.clear()
         self.layer = root = _Root(context, self, peer)
         self.engine.connections.add(self)
-        writer = self._writer(self.client)
         try:
             await super().handle_client()
         finally:
-            self._gone, self.due = True, None
+            self._gone, self.due = True, monotonic() + LINGER
             if self.carrier:
                 self.carrier.abandon()
             root.strip()
@@ -138,36 +151,38 @@ class Handler(mode_servers.ProxyConnectionHandler):
             for io in self.transports.values():
                 if io.writer:
                     io.writer.close()
-            if writer and self._flushing:
-                self.engine.spawn(self._see_off(writer))
-            else:
-                self.engine.connections.discard(self)
+            self.engine.spawn(self._see_off())
 
-    async def _see_off(self, writer: asyncio.StreamWriter) -> None:
-        """The end of a response is still to be written: a drain waits for it, but not for ever."""
-        with suppress(OSError):
+    async def _see_off(self) -> None:
+        """The end of a response may still be unwritten: a drain waits for it, but not for ever."""
+        try:
             async with asyncio.timeout(self.timeout_watchdog.timeout):
-                await writer.wait_closed()
-        writer.transport.abort()
+                await self._to_client.wait_closed()
+        except TimeoutError:
+            self._to_client.transport.abort()
+        except OSError as error:
+            error.__traceback__ = None
         self.engine.connections.discard(self)
 
     def close_connection(self, connection: Connection, half_close: bool = False) -> None:
         writer = self._writer(connection)
-        if half_close and writer and not writer.can_write_eof():
-            return None  # asyncio's TLS cannot, and would raise.
-        if writer and not half_close and self._unwritten(connection):
-            if connection is self.client:
-                self._flushing = True
-            else:  # asyncio would keep the socket for as long as the server does not read.
-                self._loop.call_later(PATIENCE, writer.transport.abort)
-        if writer and not half_close and self.transports[connection].handler is None:
+        # asyncio's TLS has no half-close. Its close, too, goes on reading.
+        if writer is None or (half_close and writer.can_write_eof()):
+            return super().close_connection(connection, half_close)
+        if connection is not self.client and self._unwritten(connection):
+            # asyncio would keep the socket for as long as the server does not read.
+            self._loop.call_later(PATIENCE, writer.transport.abort)
+        if self.transports[connection].handler is None:
             connection.state = ConnectionState.CLOSED
             return writer.close()  # mitmproxy raises if nothing reads the connection yet.
-        super().close_connection(connection, half_close)
+        super().close_connection(connection)
 
-    def was_reset(self, connection: Connection) -> bool:
-        io = self.transports.get(connection)
-        return bool(io and isinstance(io.reader, asyncio.StreamReader) and io.reader.exception())
+    def is_gone(self, connection: Connection) -> bool:
+        writer = None if connection is self.client else self._writer(connection)
+        return writer is not None and transports.is_gone(writer.transport)
+
+    def reset_on_abort(self, reset: bool) -> None:
+        transports.reset_on_abort(self._to_client.transport, reset)
 
     def call_addons(self, hook: commands.StartHook) -> Awaitable[None] | None:
         task = asyncio.Task(self.handle_hook(hook), loop=self._loop, eager_start=True)
@@ -210,7 +225,7 @@ class Handler(mode_servers.ProxyConnectionHandler):
                 raise OSError("the gate has not allowed this connection")
             transport, protocol = await self.engine.dial(
                 command.route,
-                partial(asyncio.StreamReaderProtocol, reader),
+                partial(_FromServer, reader, server),
                 h2=command.h2,
                 raw=command.raw,
             )

@@ -113,7 +113,7 @@ class Http(Switch):
         elif (server := self._pool.codecs.get(connection)) is None:
             return
         elif data is None:
-            self._from_server(server.closed(not self._link.was_reset(connection)))
+            self._from_server(server.closed(cleanly=not connection.error))
             self._pool.forget(connection, OSError("the connection was closed"))
         else:
             self._from_server(server.receive(data))

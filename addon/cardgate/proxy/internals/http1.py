@@ -16,22 +16,13 @@ from cardgate.model.http import Fields, Headers
 from cardgate.model.limits import MAX_HEAD
 from cardgate.proxy import http1
 from cardgate.proxy.internals.outbox import Outbox
-from cardgate.proxy.internals.parts import (
-    Broken,
-    End,
-    Parts,
-)
+from cardgate.proxy.internals.parts import Broken, End, Parts
 
 VERSIONS = (b"HTTP/1.1", b"HTTP/1.0")
 
 
 class TooLarge(ValueError):
     pass
-
-
-def persists(version: bytes, fields: Fields) -> bool:
-    options = fields.get(b"connection", b"").lower()
-    return b"close" not in options and (version == b"HTTP/1.1" or b"keep-alive" in options)
 
 
 def is_chunked(fields: Fields) -> bool:

@@ -15,20 +15,14 @@ from cardgate.gate.headers import without
 from cardgate.model.http import Headers, fields_of
 from cardgate.model.limits import MAX_BACKLOG, PATIENCE
 from cardgate.proxy import http1
-from cardgate.proxy.engine import HEAD_TOO_LARGE, LINGER, protocol_error
-from cardgate.proxy.internals.http1 import VERSIONS, Http1, TooLarge, is_chunked, persists
+from cardgate.proxy.engine import BAD_REQUEST, HEAD_TOO_LARGE, LINGER
+from cardgate.proxy.internals.http1 import VERSIONS, Http1, TooLarge, is_chunked
 from cardgate.proxy.internals.link import Link
 from cardgate.proxy.internals.outbox import Outbox
-from cardgate.proxy.internals.parts import (
-    Broken,
-    Head,
-    Parts,
-    RequestPart,
-)
+from cardgate.proxy.internals.parts import Broken, Head, Parts, RequestPart
 
 _START_OF_REQUEST = re.compile(rb"[A-Za-z_-]{0,32}(?: |\Z)")
 _EMPTY_LINES = re.compile(rb"[\r\n]*")
-_BAD_REQUEST = protocol_error(400, "the request is not valid HTTP/1.1")
 
 
 class ClientHttp1(Http1[RequestPart]):
@@ -40,6 +34,8 @@ class ClientHttp1(Http1[RequestPart]):
         self._read = self._read_head
         self._method, self._version = b"", b"HTTP/1.1"
         self._released = True
+        self._until_close = False
+        """A body is under way that only the connection's end delimits."""
         self.resumable = False
         """Whether `receive` has more to give with no more data."""
 
@@ -66,14 +62,19 @@ class ClientHttp1(Http1[RequestPart]):
         self._chunked = not bodiless and is_chunked(fields)
         if self._chunked and self._version == b"HTTP/1.0":
             self._chunked, headers = False, without(headers, (b"transfer-encoding",))
-        self._persistent = (
-            self._persistent
-            and (bodiless or self._chunked or b"content-length" in fields)
-            and persists(min(self._version, data.http_version), fields)
-        )
+        self._persistent &= http1.persists(min(self._version, data.http_version), fields)
+        if not (bodiless or self._chunked or b"content-length" in fields):
+            self._persistent, self._until_close = False, True
+            self._link.reset_on_abort(True)
         self._write(http1.head(b"%b %d %b" % (data.http_version, status, data.reason), headers))
         if status == 101:
             self._read, self.resumable = self._take, True
+
+    def end(self, stream_id: int, trailers: Headers) -> None:
+        super().end(stream_id, trailers)
+        if self._until_close:
+            self._until_close = False
+            self._link.reset_on_abort(False)
 
     def reset(self, stream_id: int, code: int) -> None:
         self._persistent = False
@@ -89,11 +90,10 @@ class ClientHttp1(Http1[RequestPart]):
             self._read, self.resumable = self._read_head, bool(self._buffer)
 
     def _hang_up(self) -> None:
-        if self._received and not self._buffer:
-            return self.close()
-        # Closing on unread bytes would reset the connection, and destroy the answer.
-        self._read, self._link.due = self._discard, monotonic() + LINGER
-        self._outbox.put(commands.CloseTcpConnection(self.connection, half_close=True))
+        self._read, self._link.due = self._discard, monotonic()
+        if self.open and not self._until_close:
+            self._link.due += LINGER
+            self._outbox.put(commands.CloseTcpConnection(self.connection, half_close=True))
 
     def _discard(self) -> None:
         self._take()
@@ -120,7 +120,7 @@ class ClientHttp1(Http1[RequestPart]):
                 self._link.due = self._link.due or monotonic() + PATIENCE
         except ValueError as error:
             too_large = isinstance(error, TooLarge)
-            self._write(http1.whole(HEAD_TOO_LARGE if too_large else _BAD_REQUEST))
+            self._write(http1.whole(HEAD_TOO_LARGE if too_large else BAD_REQUEST))
             self._hang_up()
         return None
 
@@ -130,7 +130,7 @@ class ClientHttp1(Http1[RequestPart]):
             raise ValueError
         self.stream_id += 1
         self._method, self._version = data.method, data.http_version
-        self._persistent = persists(self._version, fields_of(list(request.headers.fields)))
+        self._persistent = http1.persists(self._version, fields_of(list(request.headers.fields)))
         self._body, self._read = make_body_reader(size), self._read_body
         self._released, self._link.due = False, None
         return Head(request, size == 0)

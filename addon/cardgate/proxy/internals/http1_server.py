@@ -12,7 +12,7 @@ from mitmproxy.proxy.layers.http._http1 import make_body_reader
 
 from cardgate.model.http import Headers, fields_of
 from cardgate.proxy import http1
-from cardgate.proxy.internals.http1 import VERSIONS, Http1, is_chunked, persists
+from cardgate.proxy.internals.http1 import VERSIONS, Http1, is_chunked
 from cardgate.proxy.internals.outbox import Outbox
 from cardgate.proxy.internals.parts import (
     Broken,
@@ -62,7 +62,7 @@ class ServerHttp1(Http1[ResponsePart]):
         fields = fields_of(headers)
         self.stream_id, self._method, self._read = stream_id, method, self._read_head
         self._stale, self._sent, self._received, self._body = self._received, False, False, None
-        self._chunked, self._persistent = is_chunked(fields), persists(version, fields)
+        self._chunked, self._persistent = is_chunked(fields), http1.persists(version, fields)
         self._write(http1.head(b"%b %b %b" % (method, target, version), headers))
 
     def end(self, stream_id: int, trailers: Headers) -> None:
@@ -113,7 +113,7 @@ class ServerHttp1(Http1[ResponsePart]):
             return Interim(status, headers)
         else:
             self._body, self._read = make_body_reader(size), self._read_body
-            self._persistent &= persists(response.data.http_version, fields_of(headers))
+            self._persistent &= http1.persists(response.data.http_version, fields_of(headers))
         return Head(response, size == 0)
 
 
@@ -125,6 +125,8 @@ def _response_of(lines: list[bytes]) -> http.Response:
     if data.status_code == 204:  # Real servers send this, and their clients ignore it.
         headers.pop("transfer-encoding", None)
     validate_headers(response)
+    if data.status_code < 200:
+        http1.check_interim(fields_of(list(headers.fields)))
     # A client might read what follows a folded line or a bare CR as a tag (RFC 9110 5.5).
     data.reason = _LINE_BREAKS.sub(b" ", data.reason)
     headers.fields = tuple((name, _LINE_BREAKS.sub(b" ", value)) for name, value in headers.fields)

@@ -1,10 +1,13 @@
 """What a tunnel holds: TLS, HTTP, or a protocol that the policy lets pass unread."""
 
+from contextlib import suppress
+
 from mitmproxy.connection import Connection, ConnectionState, Server
 from mitmproxy.net.tls import starts_like_tls_record
 from mitmproxy.proxy import commands, events, layer
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layers.tls import ClientTLSLayer, parse_client_hello
+from OpenSSL import SSL
 
 from cardgate.gate import Peer, Route
 from cardgate.model.endpoint import normal_host
@@ -40,6 +43,15 @@ def first_layer(context: Context, link: Link, peer: Peer, route: Route | None) -
     return Sniff(context, link, peer) if peer.tunnel else Http(context, link, peer, first_layer)
 
 
+class _Tls(ClientTLSLayer):
+    def send_close(self, command: commands.CloseConnection) -> Commands:
+        """mitmproxy sends no close_notify, so a body that the close delimits looks cut short."""
+        with suppress(SSL.Error):
+            self.tls.shutdown()
+        yield from self.tls_interact()
+        yield from super().send_close(command)
+
+
 class Sniff(Switch):
     """Waits for enough bytes to tell the protocol. What is not TLS is held to be HTTP."""
 
@@ -72,7 +84,7 @@ class Sniff(Switch):
         if is_tls:
             peer = peer._replace(tls=True, sni=sni)
             if not (peer.transparent and (yield from self._pass_through(peer))):
-                tls = ClientTLSLayer(context)
+                tls = _Tls(context)
                 tls.child_layer = Sniff(context, self.link, peer)
                 yield from self.become(tls, data)
         elif len(data) < len(_HTTP2_PREFACE) and _HTTP2_PREFACE.startswith(data):

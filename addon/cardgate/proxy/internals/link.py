@@ -70,8 +70,11 @@ class Link(Protocol):
     def call_addons(self, hook: commands.StartHook) -> Awaitable[None] | None:
         """Nearly all hooks are done at once. For one that is not, this is what to wait for."""
 
-    def was_reset(self, connection: Connection) -> bool:
-        """mitmproxy reports a reset as it does an orderly close."""
+    def is_gone(self, connection: Connection) -> bool:
+        """Whether this is a server that has hung up, though we may not have read all it sent."""
+
+    def reset_on_abort(self, reset: bool) -> None:
+        """Whether the client, if it is cut off, is to see a reset in place of an orderly close."""
 
 
 class Switch(layer.Layer):

@@ -33,5 +33,6 @@ class Outbox:
         data, others = self._data, self._commands
         self._data, self._commands = {}, []
         for connection, content in data.items():
-            yield commands.SendData(connection, bytes(content))
+            if not self._link.is_gone(connection):
+                yield commands.SendData(connection, bytes(content))
         yield from others

@@ -11,16 +11,14 @@ import httptools
 from cardgate.gate import FAULTS, Ended, Exchange, Forward, Peer, Reply
 from cardgate.model.http import Headers, Response
 from cardgate.model.limits import MAX_BACKLOG, MAX_HEAD, PATIENCE
-from cardgate.proxy import http1
-from cardgate.proxy.engine import CLOSE, HEAD_TOO_LARGE, LINGER, Engine, protocol_error
+from cardgate.proxy import http1, transports
+from cardgate.proxy.engine import BAD_REQUEST, CLOSE, HEAD_TOO_LARGE, LINGER, Engine, postponed
 from cardgate.proxy.internals import Mitm
 from cardgate.proxy.relay.head import METHODS, Head
 from cardgate.proxy.relay.server import Upstream
 from cardgate.proxy.relay.spares import Spares
 
 log = logging.getLogger(__name__)
-
-_BAD_REQUEST = protocol_error(400, "the request is not valid HTTP/1.1")
 
 
 def _closed() -> bool:
@@ -50,12 +48,13 @@ class Relay(asyncio.Protocol):
 
     @property
     def busy(self) -> bool:
-        return bool(self._exchange or self._unread or self._transport.get_write_buffer_size())
+        return bool(self._exchange or self._unread) or not transports.is_flushed(self._transport)
 
     def tick(self, now: float) -> None:
         if self._stirred:
             self._stirred, self._quiet_since = False, now
         exchange, idle = self._exchange, self._engine.gate.policy.limits.idle_timeout
+        self._due = postponed(self._due, self._transport, now)
         if exchange and exchange.due and exchange.due < now:
             self._answer(exchange.expire())
         elif now - self._quiet_since > idle or (self._due and self._due < now):
@@ -68,6 +67,8 @@ class Relay(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = transport  # type: ignore[assignment]
         self._engine.connections.add(self)
+        if self._peer.tls:
+            transports.read_no_further(transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
         # Not `_wait`: as a cycle, it would keep the TLS buffers until a full collection.
@@ -121,15 +122,19 @@ class Relay(asyncio.Protocol):
         size = data.find(b"\r\n\r\n", 0, MAX_HEAD) + 4
         if size < 4:
             if b"\n\n" in data or b"\n\r\n" in data[:MAX_HEAD]:
-                self._hang_up(_BAD_REQUEST)
-            elif len(data) > MAX_HEAD:
-                self._hang_up(HEAD_TOO_LARGE)
+                return self._reject(BAD_REQUEST)
+            if len(data) > MAX_HEAD:
+                return self._reject(HEAD_TOO_LARGE)
             self._due = self._due or monotonic() + PATIENCE
             return False
+        raw = data[:size]
+        # curl sends a query as it was typed, which our parser would reject.
+        if not (raw.isascii() or raw.partition(b"\r\n")[0].isascii()):
+            return self._hand_over()
         try:
-            head = Head(data[:size])
+            head = Head(raw)
         except httptools.HttpParserError:
-            return self._hang_up(_BAD_REQUEST)
+            return self._reject(BAD_REQUEST)
         if not head.is_plain:
             return self._hand_over()
         self._head, self._left, self._unread, self._due = head, head.length, data[size:], None
@@ -157,12 +162,21 @@ class Relay(asyncio.Protocol):
         self._mitm.adopt(self._transport, self._peer, unread)
         return False
 
-    def _hang_up(self, response: Response) -> bool:
-        self._transport.write(http1.whole(response))
+    def _write(self, data: bytes) -> None:
+        if not self._transport.is_closing():  # uvloop raises, even before `connection_lost`.
+            self._transport.write(data)
+
+    def _reject(self, response: Response) -> bool:
+        self._write(http1.whole(response))
+        return self._hang_up()
+
+    def _hang_up(self) -> bool:
+        transport = self._transport
         self._step, self._due = self._ignore, monotonic() + LINGER
-        if self._transport.can_write_eof():
-            self._transport.write_eof()
-        return self._ignore()
+        if not transport.is_closing():
+            # TLS has no half-close, but goes on reading after a close.
+            (transport.write_eof if transport.can_write_eof() else transport.close)()
+        return True
 
     def _take(self) -> bytes:
         data, self._unread = self._unread[: self._left], self._unread[self._left :]
@@ -237,8 +251,8 @@ class Relay(asyncio.Protocol):
                     return False
                 self._step = self._wait
                 return self._answered and self._finish()
-            if upstream and upstream.open:
-                upstream.transport.write(data)
+            if upstream:
+                upstream.send(data)
         return False
 
     def _finish(self) -> bool:
@@ -247,10 +261,8 @@ class Relay(asyncio.Protocol):
         if self._upstream and not self._upstream.keep_alive:
             self._drop_upstream()
         if self._last:
-            self._step = self._ignore
-            self._transport.close()
-        else:
-            self._step = self._read_head
+            return self._hang_up()
+        self._step = self._read_head
         return True
 
     def on_response(self, heads: list[tuple[int, bytes, Headers]], body: bytes, end: bool) -> None:
@@ -266,7 +278,7 @@ class Relay(asyncio.Protocol):
         assert reply and upstream
         for status, line, headers in heads:
             if status < 200:
-                self._transport.write(http1.head(line, reply.interim(headers)))
+                self._write(http1.head(line, reply.interim(headers)))
             elif isinstance(relayed := reply.head(status, headers), Response):
                 return self._answer(relayed)
             elif relayed is None:
@@ -275,6 +287,8 @@ class Relay(asyncio.Protocol):
                 draining = self._engine.draining
                 self._last = self._last or draining or not upstream.keep_alive
                 out = http1.head(line, [*relayed, CLOSE] if draining else relayed)
+                if upstream.until_close:
+                    transports.reset_on_abort(self._transport, True)
         if body and (refusal := reply.data(body)):
             return self._answer(refusal)
         if self._reviewing:
@@ -286,14 +300,15 @@ class Relay(asyncio.Protocol):
             out += http1.last_chunk(upstream.headers and reply.trailers(upstream.headers))
         if out:
             self._responded = True
-            self._transport.write(out)
+            self._write(out)
         if end:
             reply.close(Ended.COMPLETE)
             self._answered = True
-            if not upstream.open and self._left:
-                # The client may be waiting for the close that ends this response.
-                self._due = monotonic() + LINGER
-            if self._step == self._wait:
+            if upstream.until_close:
+                # The client waits for the close, even if its request is unfinished.
+                transports.reset_on_abort(self._transport, False)
+                self._release(Ended.COMPLETE)
+            if self._step == self._wait or upstream.until_close:
                 self._finish()
             self.advance()
 
@@ -305,12 +320,15 @@ class Relay(asyncio.Protocol):
     def on_failure(self, error: OSError | None) -> None:
         """The server gave no whole response. With no `error`, the client is just cut off too."""
         if error and self._reply and not self._responded:
-            self._answer(self._reply.unreachable(error), Ended.SERVER_CLOSED)
+            return self._answer(self._reply.unreachable(error), Ended.SERVER_CLOSED)
+        would_look_whole = self._upstream and self._upstream.until_close
+        self._release(Ended.SERVER_CLOSED)
+        self._drop_upstream()
+        if would_look_whole:
+            self._step, self._due = self._ignore, monotonic()
         else:
-            self._release(Ended.SERVER_CLOSED)
-            self._drop_upstream()
-            self._step = self._ignore
-            self._transport.close()
+            self._hang_up()
+        self.advance()
 
     def _fault(self, error: BaseException) -> None:
         culprit = self._reply or self._exchange
@@ -330,13 +348,14 @@ class Relay(asyncio.Protocol):
         """Write a whole response of our own. What is left of the request is read and dropped."""
         if not self._open:
             return
-        if (self._reply and ended is not Ended.COMPLETE) or self._left:
+        # On a connection with half a request on it, the next request would become its body.
+        if self._reply and not (ended is Ended.COMPLETE and self._step == self._wait):
             self._drop_upstream()
         self._release(ended)
         self._last = self._last or self._engine.draining or CLOSE in response.headers
         self._responded = self._answered = True
         extra = [CLOSE] if self._last else []
-        self._transport.write(http1.whole(response, extra, body=self._head.method != b"HEAD"))
+        self._write(http1.whole(response, extra, body=self._head.method != b"HEAD"))
         self._reply, self._unsent, self._step = None, b"", self._discard
 
     def _discard(self) -> bool:

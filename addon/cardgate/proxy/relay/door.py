@@ -50,9 +50,15 @@ class Door:
                     tls = self._authority.server_context((sni or peer.tunnel[0],), h2=True)
                     peer = peer._replace(tls=True, sni=sni)
         relay = Relay(self._engine, self._mitm, self._spares, peer)
+        # By default a slow reader has 30 s for the end of a response that a close follows.
+        idle = self._engine.gate.policy.limits.idle_timeout
         try:
             await loop.connect_accepted_socket(
-                lambda: relay, sock, ssl=tls, ssl_handshake_timeout=PATIENCE if tls else None
+                lambda: relay,
+                sock,
+                ssl=tls,
+                ssl_handshake_timeout=PATIENCE if tls else None,
+                ssl_shutdown_timeout=idle if tls else None,
             )
         except OSError as error:
             self._engine.handshake_failed(peer, error)

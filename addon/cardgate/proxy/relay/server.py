@@ -9,6 +9,8 @@ import httptools
 from cardgate.gate import Route
 from cardgate.model.http import Headers, fields_of
 from cardgate.model.limits import MAX_HEAD
+from cardgate.proxy import http1
+from cardgate.proxy.transports import is_gone
 
 if TYPE_CHECKING:
     from cardgate.proxy.relay.client import Relay
@@ -24,16 +26,16 @@ class Upstream(asyncio.Protocol):
         self.keep_alive = True
         self.shareable = True
         self.answered_at = 0.0
-        self.chunked = False
+        self.chunked = self.until_close = False
         self.headers: Headers = []
         """Of the response; once that head is passed on, its trailers."""
         self._relay = relay
         self._body: list[bytes] = []
         self.on_body = self._body.append
         self._heads: list[tuple[int, bytes, Headers]] = []
-        self._final: Headers | None = None
         self._reason = b""
-        self._awaited = self._complete = self._bodiless = self._reused = False
+        self._awaited = self._final = self._complete = False
+        self._bodiless = self._reused = self._sending = False
         self._overhead = 0
         self._parser = self._new_parser()
 
@@ -52,7 +54,15 @@ class Upstream(asyncio.Protocol):
             self._parser = self._new_parser()  # The old one still waits for the body of a HEAD.
         self._reused = self._complete
         self._awaited, self._complete, self._bodiless = True, False, method == b"HEAD"
-        self._final, self._overhead, self.chunked, self.headers = None, 0, False, []
+        self._final = self._sending = self.chunked = False
+        self._overhead, self.headers = 0, []
+
+    def send(self, data: bytes) -> None:
+        """A server may answer and hang up in mid-upload. The rest is then dropped."""
+        transport = self.transport
+        if self.open and not (is_gone(transport) if self._sending else transport.is_closing()):
+            transport.write(data)
+        self._sending = True
 
     def close(self) -> None:
         self.open = self._awaited = False
@@ -98,7 +108,7 @@ class Upstream(asyncio.Protocol):
         if not self._awaited:
             return self._relay.advance()
         self._awaited = False
-        if self._final is not None and exc is None and _ends_with_connection(self._final):
+        if self.until_close and exc is None:
             self._relay.on_response([], b"", True)
         elif self._reused:
             # The server closed a kept-alive connection just as it was used. Seeing the same,
@@ -107,40 +117,44 @@ class Upstream(asyncio.Protocol):
         else:
             self._relay.on_failure(exc if isinstance(exc, OSError) else OSError())
 
+    def on_message_begin(self) -> None:
+        if self._complete:
+            raise ValueError("a response that nobody asked for")
+
     def on_status(self, reason: bytes) -> None:
         self._reason += reason
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if not self._complete:
-            self.headers.append((name, value))
+        self.headers.append((name, value))
 
     def on_headers_complete(self) -> None:
         parser = self._parser
         status = parser.get_status_code()
-        if self._complete or status == 101 or status < 100:
-            raise ValueError("a response that nobody asked for")
-        version = parser.get_http_version().encode()
-        self._heads.append(
-            (status, b"HTTP/%b %d %b" % (version, status, self._reason), self.headers)
-        )
+        version = b"HTTP/" + parser.get_http_version().encode()
         if status >= 200:
-            self._final, self._complete = self.headers, self._bodiless
-            self.keep_alive = parser.should_keep_alive() or (
-                # The parser does not know of the HEAD, and may expect a body that a close ends.
-                self._bodiless
-                and version == b"1.1"
-                and b"close" not in fields_of(self.headers).get(b"connection", b"").lower()
-            )
+            if not parser.should_keep_alive():
+                self._may_close(version, status)
+            self._final, self._complete = True, self._bodiless
+        elif status == 101 or status < 100:
+            raise ValueError("a response that nobody asked for")
+        else:
+            http1.check_interim(fields_of(self.headers))
+        self._heads.append((status, b"%b %d %b" % (version, status, self._reason), self.headers))
         self._reason, self.headers = b"", []
+
+    def _may_close(self, version: bytes, status: int) -> None:
+        fields = fields_of(self.headers)
+        coding = fields.get(b"transfer-encoding", b"identity").strip(b" ").lower()
+        if coding not in (b"identity", b"chunked"):
+            # We would pass on as they are bytes that a client may read as chunks, and beyond.
+            raise ValueError("a body that can be framed in two ways")
+        # The parser does not know of a HEAD, and may expect a body that a close ends.
+        self.keep_alive = self._bodiless and http1.persists(version, fields)
+        has_body = not self._bodiless and status not in (204, 304)
+        self.until_close = has_body and coding != b"chunked" and b"content-length" not in fields
 
     def on_chunk_header(self) -> None:
         self.chunked = not self._bodiless
 
     def on_message_complete(self) -> None:
-        self._complete, self.answered_at = self._final is not None, monotonic()
-
-
-def _ends_with_connection(headers: Headers) -> bool:
-    fields = fields_of(headers)
-    coding = fields.get(b"transfer-encoding", b"").lower()
-    return b"content-length" not in fields and b"chunked" not in coding
+        self._complete, self.answered_at = self._final, monotonic()

@@ -379,9 +379,9 @@ def test_a_drain_waits_for_a_response_that_the_proxy_still_holds(start_proxy, co
     wire, end = ask(gate, either)
     end.send(CHUNKED)
     sent = 0
-    while queued_for(wire) + 100_000 > sent:
-        end.send(chunked(bytes(50_000)).removesuffix(chunked()))
-        sent += 50_000
+    while queued_for(wire) + 25_000 > sent:
+        end.send(chunked(bytes(20_000)).removesuffix(chunked()))
+        sent += 20_000
         time.sleep(0.002)
     end.send(chunked())
     gate.proxy.signal(signal.SIGTERM)

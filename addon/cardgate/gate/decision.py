@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass, replace
 from random import getrandbits
+from sys import intern
 from typing import Any
 
 from cardgate.call import Call, Checked, check_call
 from cardgate.card import Report
 from cardgate.discovery import Found
-from cardgate.gate.headers import request_tags, response_tags
+from cardgate.gate.headers import Tags, request_tags, response_tags
 from cardgate.gate.place import Place
 from cardgate.model.catalogue import Code
 from cardgate.model.finding import Finding, Outcome, Trust, Verdict
-from cardgate.model.http import Headers, Request
+from cardgate.model.http import Request
 
 MAX_LOGGED_URL = 2048
 
@@ -23,8 +24,8 @@ class Decision:
     verdict: Verdict
     trust: Trust
     add_version: bytes | None
-    request_tags: Headers
-    response_tags: Headers
+    request_tags: Tags
+    response_tags: Tags
     record: dict[str, Any]
     """The `call` record, with a gap for each field that differs from call to call."""
 
@@ -55,12 +56,12 @@ class Decision:
             "card_url": report and report.url.url,
             "card_digest": report and report.card.digest,
             "trust": trust.value,
-            "key_thumbprint": report and report.key_thumbprint,
+            "key_thumbprint": report and report.key_thumbprint and intern(report.key_thumbprint),
             **verdict_fields(verdict),
             "policy_digest": place.policy.digest,
         }
         add_version = checked.add_version if checked and not place.rule.monitor else None
-        tags = request_tags(verdict, trust) if verdict.outcome is Outcome.TAG else []
+        tags = request_tags(verdict, trust) if verdict.outcome is Outcome.TAG else ()
         return cls(verdict, trust, add_version, tags, response_tags(verdict, trust), record)
 
     def amended(self, verdict: Verdict) -> "Decision":

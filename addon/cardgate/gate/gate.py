@@ -59,6 +59,7 @@ class Gate:
         """Long bodies are read off the loop. Those that may be huge take turns, to bound memory."""
         self.in_flight = self.cache_hits = self.cache_misses = 0
         self._places: dict[Hashable, Place] = {}
+        self._routes: dict[Route, Route] = {}
         self._decisions = WeakKeyDictionary[Found, dict[Hashable, Decision]]()
         self._decided = 0
         self._seen: set[Hashable] = set()
@@ -66,6 +67,7 @@ class Gate:
     def use(self, policy: Policy) -> None:
         self.policy = policy
         self._places.clear()
+        self._routes.clear()
         self._decisions.clear()
         self._seen.clear()
         self.dialer.forget_client_certs()
@@ -108,11 +110,12 @@ class Gate:
         except ValueError as error:
             return self.turn_away(_mismatch(error), client, peer.tunnel)
         endpoint = origin.at(normal_path(path.decode(errors="surrogateescape")))
-        place = Place.of(endpoint, client, peer.remote, self.policy, self.dialer)
+        place = Place.of(endpoint, client, peer.remote, self.policy, self.dialer, self._routes)
         if len(path) + len(authorization or b"") <= _MAX_KEY:
-            if len(self._places) >= _MAX_PLACES:
-                self._places.clear()
             self._places[key] = place
+        for cache in (self._places, self._routes):
+            if len(cache) > _MAX_PLACES:
+                cache.clear()
         return place
 
     def decision(self, place: Place, call: Call, request: Request, found: Found) -> Decision:

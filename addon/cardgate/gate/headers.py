@@ -1,9 +1,13 @@
 """The only edits that the proxy makes to headers."""
 
 from collections.abc import Container
+from functools import lru_cache
 
-from cardgate.model.finding import Trust, Verdict
+from cardgate.model.catalogue import Code
+from cardgate.model.finding import Outcome, Trust, Verdict
 from cardgate.model.http import Fields, Headers
+
+type Tags = tuple[tuple[bytes, bytes], ...]
 
 FOR_THE_PROXY = frozenset({b"proxy-authorization", b"proxy-connection", b"expect"})
 """The proxy answers `Expect` itself, since it must see a body before it may forward a head."""
@@ -31,10 +35,19 @@ def is_stateless(fields: Fields) -> bool:
     return not fields.get(b"authorization", b"")[:9].lower().startswith((b"ntlm", b"negotiate"))
 
 
-def request_tags(verdict: Verdict, trust: Trust) -> Headers:
-    return [(b"Cardgate-Verdict", verdict.outcome.encode()), (b"Cardgate-Trust", trust.encode())]
+def request_tags(verdict: Verdict, trust: Trust) -> Tags:
+    return _tags(verdict.outcome, trust, verdict.codes)[:2]
 
 
-def response_tags(verdict: Verdict, trust: Trust) -> Headers:
+def response_tags(verdict: Verdict, trust: Trust) -> Tags:
     """All but `Cardgate-Id`."""
-    return [*request_tags(verdict, trust), (b"Cardgate-Findings", ",".join(verdict.codes).encode())]
+    return _tags(verdict.outcome, trust, verdict.codes)
+
+
+@lru_cache(1024)  # Thousands of agents then share a few objects, which stay in the CPU's cache.
+def _tags(outcome: Outcome, trust: Trust, codes: tuple[Code, ...]) -> Tags:
+    return (
+        (b"Cardgate-Verdict", outcome.encode()),
+        (b"Cardgate-Trust", trust.encode()),
+        (b"Cardgate-Findings", ",".join(codes).encode()),
+    )

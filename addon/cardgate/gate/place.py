@@ -1,5 +1,6 @@
 """Who is asking, and where the request really goes."""
 
+import sys
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
@@ -69,7 +70,13 @@ class Place:
 
     @classmethod
     def of(
-        cls, endpoint: Endpoint, client: str, remote: bool, policy: Policy, dialer: Dialer
+        cls,
+        endpoint: Endpoint,
+        client: str,
+        remote: bool,
+        policy: Policy,
+        dialer: Dialer,
+        routes: dict[Route, Route],
     ) -> "Place":
         scheme, host, port, _ = endpoint
         rule = policy.rule_for(endpoint)
@@ -77,6 +84,8 @@ class Place:
         listed = rule.listed or card_rule is not None
         other = Route(host, port, scheme == "https", Reach(policy, remote))
         agent = Route(host, port, other.tls, Reach(policy, remote, listed), rule.client_cert)
+        # Equal routes are then one object, which makes the relay's comparison of them free.
+        agent = routes.setdefault(agent, agent)
         by_name = policy.other_traffic.denial(host)
         blocked = by_name if not listed and host in policy.other_traffic.block else None
         return cls(
@@ -134,4 +143,6 @@ def origin_of(peer: Peer, scheme: bytes, authority: bytes, host_header: bytes | 
     if len(ports) > 1:
         raise ValueError(f"the request names the ports {' and '.join(map(str, sorted(ports)))}")
     host, _ = next(iter(claims.values()))
-    return Endpoint(name, host, ports.pop() if ports else DEFAULT_PORTS[name])
+    return Endpoint(
+        sys.intern(name), sys.intern(host), ports.pop() if ports else DEFAULT_PORTS[name]
+    )

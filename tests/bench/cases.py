@@ -64,14 +64,14 @@ async def _meeting(route, _index, _plan):
     return await sdk_client(route), step
 
 
-async def _crowd(route, index, plan):
-    """Calls each agent of its host once, so that all are cached, and then all in random order."""
+async def _crowd(route, index, plan, busy=None):
+    """Calls each agent of its host once, to cache it. Then `busy` of them, or all, at random."""
     host = f"host-{index}"
     paths = [path for name, path in map(crowd_member, range(plan.agents)) if name == host]
     client = await sdk_client(route, host)
     for path in paths:
         await client.json_rpc(path=path)
-    order = itertools.cycle(random.Random(index).sample(paths, len(paths)))
+    order = itertools.cycle(random.Random(index).sample(paths, busy or len(paths)))
     return client, lambda: client.json_rpc(path=next(order))
 
 
@@ -138,7 +138,13 @@ CASES = {
         streaming=True,
     ),
     "rules": Case(
-        "1,000 rules, {agents:,} agents",
+        "1,000 rules, {agents:,} agents cached, one called on each connection",
+        _plain,
+        ("cardgate", "1000-rules"),
+        special=("1000-rules", partial(_crowd, busy=1)),
+    ),
+    "rules-spread": Case(
+        "1,000 rules, {agents:,} agents cached, all called in turn",
         _plain,
         ("cardgate", "1000-rules"),
         special=("1000-rules", _crowd),

@@ -141,7 +141,7 @@ def _names(flag, known):
 @_names("--subjects", PROXIES)
 @click.option("--rounds", type=click.IntRange(1), help="For each subject of each case.")
 @click.option("--seconds", type=click.FloatRange(0, min_open=True), help="Of load in each round.")
-@click.option("--agents", type=click.IntRange(320, 10_000), help="Cached, in the case `rules`.")
+@click.option("--agents", type=click.IntRange(320, 10_000), help="Cached, in the `rules` cases.")
 @click.option("--quick", is_flag=True, help="The main cases, in one short round.")
 @click.option("--write-docs", is_flag=True, help="Put the tables in docs/performance.md.")
 def main(cases, subjects, quick, write_docs, **changes):

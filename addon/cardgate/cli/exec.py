@@ -80,13 +80,19 @@ def _run(program: tuple[str, ...], environment: dict[str, str]) -> int:
     import signal
     import subprocess
 
+    # In place before the command starts, so that no signal can end us and leave it running.
+    early: list[int] = []
+    signal.signal(signal.SIGINT, lambda *_: None)  # The terminal sends it to the command too.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda received, _: early.append(received))
     try:
         child = subprocess.Popen(program, env=environment)
     except OSError as error:
         click.echo(f"Error: cannot run {program[0]}: {error.strerror}", err=True)
         return 127 if isinstance(error, FileNotFoundError) else 126
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The terminal sends it to the command too.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _: child.send_signal(received))
+    for received in early:
+        child.send_signal(received)
     status = child.wait()
     return 128 - status if status < 0 else status

@@ -14,7 +14,7 @@ from cardgate.gate.hold import Hold
 from cardgate.gate.place import Peer
 from cardgate.model.catalogue import Code
 from cardgate.model.finding import Finding
-from cardgate.model.http import Fields, Headers, Response, fields_of
+from cardgate.model.http import Fields, Headers, Response
 from cardgate.model.limits import MIB, MIN_RATE, PATIENCE
 
 _SHORT = 64 * 1024
@@ -55,11 +55,10 @@ class Exchange:
         authority: bytes,
         target: bytes,
         headers: Headers,
-        fields: Fields | None = None,
+        fields: Fields,
     ) -> None:
-        """`fields` spares the work where the caller has them already."""
         self._gate = gate
-        head = method, scheme, authority, target, fields or fields_of(headers)
+        head = method, scheme, authority, target, fields
         self._case = Case(gate, peer, head, headers)
         self._recogniser: Recogniser | None = None
         self._call: Call | None = None

@@ -13,7 +13,7 @@ from cardgate.call import Call, refusal
 from cardgate.dial import Dialer, Reach
 from cardgate.discovery import Directory, Found, Snapshots
 from cardgate.gate.decision import Decision, decide, new_id, verdict_fields
-from cardgate.gate.headers import response_tags
+from cardgate.gate.headers import id_tag, response_tags
 from cardgate.gate.hold import Budget
 from cardgate.gate.place import Peer, Place, Route, origin_of, out_of_reach
 from cardgate.model.catalogue import Code
@@ -40,7 +40,7 @@ def refuse(
     call: Call | None, verdict: Verdict, trust: Trust, audit_id: str, request: Request | None
 ) -> Response:
     native = refusal(call, verdict, audit_id, request)
-    tags = [*response_tags(verdict, trust), (b"Cardgate-Id", audit_id.encode())]
+    tags = [*response_tags(verdict, trust), id_tag(audit_id)]
     return Response(native.status, [*native.headers, *tags], native.body)
 
 

@@ -44,6 +44,10 @@ def response_tags(verdict: Verdict, trust: Trust) -> Tags:
     return _tags(verdict.outcome, trust, verdict.codes)
 
 
+def id_tag(audit_id: str) -> tuple[bytes, bytes]:
+    return b"Cardgate-Id", audit_id.encode()
+
+
 @lru_cache(1024)  # Thousands of agents then share a few objects, which stay in the CPU's cache.
 def _tags(outcome: Outcome, trust: Trust, codes: tuple[Code, ...]) -> Tags:
     return (

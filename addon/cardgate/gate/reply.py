@@ -11,7 +11,7 @@ from cardgate.dial import Forbidden
 from cardgate.dial.dialer import cause
 from cardgate.gate.decision import Decision
 from cardgate.gate.gate import Gate, failure
-from cardgate.gate.headers import untagged
+from cardgate.gate.headers import id_tag, untagged
 from cardgate.gate.place import Place
 from cardgate.model.catalogue import Code
 from cardgate.model.endpoint import Endpoint
@@ -151,7 +151,7 @@ class CallReply(Reply):
             return refusal
         headers = untagged(headers, fields)
         headers += self._decision.response_tags
-        headers.append((b"Cardgate-Id", self._id.encode()))
+        headers.append(id_tag(self._id))
         return headers
 
     def data(self, chunk: bytes) -> Response | None:
@@ -189,7 +189,7 @@ class CallReply(Reply):
         response = super().unreachable(error)
         if isinstance(error, Forbidden):
             return response
-        tags = [*self._decision.response_tags, (b"Cardgate-Id", self._id.encode())]
+        tags = [*self._decision.response_tags, id_tag(self._id)]
         return Response(response.status, response.headers + tags, response.body)
 
     def _turn_away(

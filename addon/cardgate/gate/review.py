@@ -8,7 +8,7 @@ from cardgate.card import MAX_CARD_BYTES, Report
 from cardgate.discovery import Copy, Query
 from cardgate.gate.decision import MAX_LOGGED_URL, Decision, new_id
 from cardgate.gate.gate import FAULTS, Gate, failure, refuse
-from cardgate.gate.headers import response_tags, untagged, without
+from cardgate.gate.headers import id_tag, response_tags, untagged, without
 from cardgate.gate.hold import Hold
 from cardgate.gate.place import Place
 from cardgate.gate.reply import CallReply, Ended, Reply, is_redirect
@@ -100,8 +100,12 @@ class _Review:
         return refuse(self.call, verdict, self.trust, self.audit_id, self.request)
 
     def tagged(self, headers: Headers, verdict: Verdict) -> Headers:
-        tags = [*response_tags(verdict, self.trust), (b"Cardgate-Id", self.audit_id.encode())]
+        tags = [*response_tags(verdict, self.trust), id_tag(self.audit_id)]
         return untagged(headers, fields_of(headers)) + tags
+
+    def redirected(self, headers: Headers) -> Headers | Response:
+        judged = self.judge([_REDIRECT])
+        return judged if isinstance(judged, Response) else self.tagged(headers, judged)
 
     async def conclude(self, trailers: Headers, extended_for: Query | None) -> Response:
         try:
@@ -176,8 +180,7 @@ class CardReply(Reply):
             return None
         if not is_redirect(status):
             return untagged(headers, fields_of(headers))
-        judged = review.judge([_REDIRECT])
-        return judged if isinstance(judged, Response) else review.tagged(headers, judged)
+        return review.redirected(headers)
 
     def data(self, chunk: bytes) -> Response | None:
         return self._review.add(chunk) if self._review.status else None
@@ -216,8 +219,7 @@ class ExtendedCardReply(CallReply):
             return relayed
         review = self._review
         if is_redirect(status):
-            judged = review.judge([_REDIRECT])
-            return judged if isinstance(judged, Response) else review.tagged(headers, judged)
+            return review.redirected(headers)
         review.status, review.headers = status, headers
         return None
 

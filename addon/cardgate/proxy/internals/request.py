@@ -113,7 +113,7 @@ class Outbound:
         headers = list(head.headers)
         fields = fields_of(headers)
         self._exchange = stream.exchange = Exchange(
-            gate, peer, head.method, head.scheme, head.authority, head.target, headers
+            gate, peer, head.method, head.scheme, head.authority, head.target, headers, fields
         )
         self._left = int(fields[b"content-length"]) if b"content-length" in fields else None
         return fields.get(b"expect", b"").lower() == b"100-continue"
